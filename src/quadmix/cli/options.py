@@ -1,0 +1,23 @@
+"""Options that mean the same wherever they apply."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
+Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
+Workers = Annotated[int | None, Option(min=1, help="Jobs at once. Default: all cores, or all GPUs.")]
+Device = Annotated[str, Option(help="auto, cpu or cuda.")]
+Tokenizer = Annotated[str, Option(help="A Hub model, or a folder or file with a tokenizer.json.")]
+EvalBundle = Annotated[Path | None, Option(help="The CORE eval bundle's folder. Default: ./eval_bundle, or download.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on the Ray cluster at this address.")]
+Output = Annotated[Path, Option("--output", "-o", help="The folder to write.")]
+
+Corpus = Annotated[list[str], Argument(help="Files, folders, globs, fsspec URLs, or essential-web.")]
+Text = Annotated[str | None, Option(metavar="COL", help="The text column. Default: text.")]
+Domain = Annotated[str | None, Option(metavar="COL", help="The domain column. Default: one domain.")]
+Quality = Annotated[list[str] | None, Option(metavar="COL[:low]", help="A score column; :low if lower is better.")]
+Preset = Annotated[str | None, Option(help="A known corpus layout, in place of the column options.")]
+MaxShards = Annotated[int | None, Option(min=1, help="Use a seeded sample of this many shards.")]
+Tokens = Annotated[str | None, Option(metavar="N", help="The size of the output, such as 30B or 1.2M.")]

@@ -1,0 +1,1 @@
+"""Reading and indexing a corpus."""

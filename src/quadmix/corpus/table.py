@@ -1,0 +1,20 @@
+"""What a recipe needs to know about documents: everything but their text."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class DocumentTable:
+    domain: NDArray[np.int32]  # [documents], an index into `domains`
+    scores: NDArray[np.float32]  # [documents, criteria]; higher is better, NaN is missing
+    tokens: NDArray[np.int32]  # [documents]
+    key: NDArray[np.uint64]  # [documents], a well-mixed identity that seeded draws start from
+    row: NDArray[np.int64]  # [documents], the place in its shard
+    domains: tuple[str, ...]
+    criteria: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.domain)

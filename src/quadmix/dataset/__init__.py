@@ -1,0 +1,1 @@
+"""Writing a selection as files that a trainer reads."""

@@ -1,0 +1,5 @@
+"""Defaults that both the command line and the library show. Importing this costs nothing."""
+
+TOKENIZER = "EleutherAI/pythia-70m"  # GPT-NeoX-20B's tokenizer
+BLOCK_SIZE = 2048
+MAX_REPEATS = 4.0

@@ -1,0 +1,5 @@
+"""The one error that users are meant to see."""
+
+
+class QuadmixError(Exception):
+    """A fault in the input or the set-up. The message names the cause and the remedy."""

@@ -1,0 +1,1 @@
+"""Proxy models: their shape, training and scoring."""

@@ -1,0 +1,1 @@
+"""Recipes: merge, rank and sample, and the budget."""

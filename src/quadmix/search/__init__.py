@@ -1,0 +1,1 @@
+"""Finding the best recipe, and checking it against baselines."""

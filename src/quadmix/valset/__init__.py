@@ -1,0 +1,1 @@
+"""Validation sets: the targets that a recipe is chosen for."""
