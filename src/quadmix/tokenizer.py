@@ -39,7 +39,7 @@ class Tokenizer:
     def encode(self, texts: Sequence[str] | ak.Array) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
         """All texts' tokens end to end, and the offsets [texts + 1] that divide them."""
         encoded = self._backend.encode_batch(texts if isinstance(texts, ak.Array) else list(texts)).layout
-        return np.asarray(encoded.content).astype(self.dtype), np.asarray(encoded.offsets, dtype=np.int64)
+        return encoded.content.data.astype(self.dtype), encoded.offsets.data.astype(np.int64)
 
     def decode(self, tokens: NDArray[np.integer]) -> bytes:
         return self._backend.decode(np.asarray(tokens, dtype=np.uint32))
