@@ -1,0 +1,52 @@
+"""What every benchmark shares: a result row and ways to time work."""
+
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measured figure, and the plain baseline's in the same unit where there is one."""
+
+    work: str
+    value: float
+    unit: str
+    baseline: float | None = None
+    note: str = ""
+
+    @property
+    def ratio(self) -> float | None:
+        """How many times better than the baseline. Rates ("…/s") are better high, all else low."""
+        if self.baseline is None:
+            return None
+        return self.value / self.baseline if "/s" in self.unit else self.baseline / self.value
+
+
+def seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    """The best wall time of `repeats` calls."""
+    times = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - start)
+    return min(times)
+
+
+def command(*arguments: object, env: dict[str, str] | None = None) -> tuple[float, float]:
+    """Run `quadmix ARGUMENTS` in a fresh process. Returns its wall seconds and peak memory in MB."""
+    # A child's peak starts at its parent's size, so a small process stands between the two.
+    launcher = (
+        "import resource, subprocess, sys, time; start = time.perf_counter();"
+        "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
+        "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+    )
+    line = [sys.executable, "-c", launcher, sys.executable, "-m", "quadmix", *map(str, arguments)]
+    finished = subprocess.run(line, env=os.environ | (env or {}), capture_output=True, text=True)
+    if finished.returncode:
+        raise RuntimeError(finished.stderr)
+    wall, peak = map(float, finished.stdout.split())
+    return wall, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
