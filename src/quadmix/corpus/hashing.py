@@ -1,0 +1,40 @@
+"""Seeded randomness that belongs to a document, so that no draw depends on order, batching or worker count."""
+
+import hashlib
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def mix(value: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: a bijection in which every input bit moves every output bit."""
+    value = np.uint64(value)
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def unit(key: np.uint64, stream: np.uint64) -> float:
+    """One key's draw in [0, 1), for Numba loops. `stream` comes from `salt`."""
+    return np.int64(mix(np.uint64(key) ^ np.uint64(stream)) >> np.uint64(11)) * 2.0**-53
+
+
+def salt(seed: int, purpose: str) -> np.uint64:
+    """Names a stream of draws. Streams of different seeds or purposes are independent."""
+    return np.uint64(int.from_bytes(hashlib.blake2b(f"{seed}:{purpose}".encode(), digest_size=8).digest(), "little"))
+
+
+def uniform(keys: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.float64]:
+    """A draw in [0, 1) for each key."""
+    return _units(np.ascontiguousarray(keys, np.uint64).ravel(), salt(seed, purpose)).reshape(np.shape(keys))
+
+
+@numba.njit(cache=True, nogil=True)
+def _units(keys: NDArray[np.uint64], stream: np.uint64) -> NDArray[np.float64]:
+    draws = np.empty(len(keys))
+    for place in range(len(keys)):
+        draws[place] = unit(keys[place], stream)
+    return draws
