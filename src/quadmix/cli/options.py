@@ -21,3 +21,7 @@ Quality = Annotated[list[str] | None, Option(metavar="COL[:low]", help="A score 
 Preset = Annotated[str | None, Option(help="A known corpus layout, in place of the column options.")]
 MaxShards = Annotated[int | None, Option(min=1, help="Use a seeded sample of this many shards.")]
 Tokens = Annotated[str | None, Option(metavar="N", help="The size of the output, such as 30B or 1.2M.")]
+
+MinShare = Annotated[list[str] | None, Option(metavar="[DOMAIN=]SHARE", help="The least share, such as web=10%.")]
+MaxShare = Annotated[list[str] | None, Option(metavar="[DOMAIN=]SHARE", help="The largest share, such as web=0.5.")]
+TaskWeight = Annotated[list[str] | None, Option(metavar="[TASK=]WEIGHT", help="A task's weight. Default: 1 each.")]
