@@ -36,6 +36,14 @@ class Tokenizer:
         ids = {piece: token for token, piece in self._backend.vocab.items()}
         return ids[b"<|endoftext|>"]
 
+    @cached_property
+    def token_bytes(self) -> NDArray[np.int64]:
+        """[vocabulary], the UTF-8 bytes that each token stands for."""
+        sizes = np.zeros(self.vocab_size, dtype=np.int64)
+        for token, piece in self._backend.vocab.items():
+            sizes[token] = len(piece)
+        return sizes
+
     def encode(self, texts: Sequence[str] | ak.Array) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
         """All texts' tokens end to end, and the offsets [texts + 1] that divide them."""
         encoded = self._backend.encode_batch(texts if isinstance(texts, ak.Array) else list(texts)).layout
@@ -43,6 +51,10 @@ class Tokenizer:
 
     def decode(self, tokens: NDArray[np.integer]) -> bytes:
         return self._backend.decode(np.asarray(tokens, dtype=np.uint32))
+
+    def text(self, tokens: NDArray[np.integer]) -> str:
+        """Decoded, less any part of a character at either end."""
+        return self.decode(tokens).decode(errors="ignore")
 
 
 @cache

@@ -25,3 +25,18 @@ Tokens = Annotated[str | None, Option(metavar="N", help="The size of the output,
 MinShare = Annotated[list[str] | None, Option(metavar="[DOMAIN=]SHARE", help="The least share, such as web=10%.")]
 MaxShare = Annotated[list[str] | None, Option(metavar="[DOMAIN=]SHARE", help="The largest share, such as web=0.5.")]
 TaskWeight = Annotated[list[str] | None, Option(metavar="[TASK=]WEIGHT", help="A task's weight. Default: 1 each.")]
+
+ValSets = Annotated[
+    list[str] | None,
+    Option("--val-set", metavar="SET", help="core, openhermes, a path or a Hub URL. Repeat it to join sets."),
+]
+ValSource = Annotated[str | None, Option("--val-source", metavar="hub|local", help="The source to try first.")]
+Cap = Annotated[
+    int | None,
+    Option("--num-samples-per-task", min=0, help="Most items per task; 0 means all. Default: the set's own."),
+]
+BlockSize = Annotated[int, Option("--block-size", min=2, help="Most tokens in a validation document.")]
+Strategy = Annotated[
+    str | None,
+    Option("--strategy", metavar="continuation|whole", help="The tokens that are scored. Default: the set's own."),
+]

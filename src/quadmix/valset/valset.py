@@ -1,10 +1,17 @@
 """A validation set in memory: documents end to end, without padding."""
 
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from quadmix.errors import QuadmixError
+
+STRATEGIES = ("continuation", "whole")
 
 
 @dataclass(frozen=True)
@@ -19,19 +26,89 @@ class ValSet:
     tasks: tuple[str, ...]
     categories: tuple[str, ...]  # one per task
     metadata: dict[str, Any]  # source, tokenizer, strategy
+    # Left out, these are the scored tokens, one passage per document, and task/place.
+    answer: NDArray[np.bool_] = None  # type: ignore[assignment]  # [tokens], the continuation, under any strategy
+    passage: NDArray[np.uint64] = None  # type: ignore[assignment]  # [documents], equal where a passage is shared
+    item_id: NDArray[np.object_] = None  # type: ignore[assignment]  # [documents], strings
+
+    def __post_init__(self) -> None:
+        if self.answer is None:
+            object.__setattr__(self, "answer", self.scored)
+        if self.passage is None:
+            object.__setattr__(self, "passage", np.arange(len(self), dtype=np.uint64))
+        if self.item_id is None:
+            names = [f"{self.tasks[task]}/{place}" for place, task in enumerate(self.task, 1)]
+            object.__setattr__(self, "item_id", np.array(names, dtype=object))
 
     def __len__(self) -> int:
         return len(self.task)
 
     def take(self, documents: NDArray[np.intp]) -> "ValSet":
-        lengths = np.diff(self.offsets)[documents]
-        offsets = np.concatenate([[0], np.cumsum(lengths)])
-        positions = np.repeat(self.offsets[documents] - offsets[:-1], lengths) + np.arange(offsets[-1])
+        return self.take_spans(documents, self.offsets[:-1][documents], self.offsets[1:][documents])
+
+    def take_spans(self, documents: NDArray[np.intp], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "ValSet":
+        """`documents`, each cut to the tokens from its start to its end. Both count from the set's first token."""
+        spans = [slice(0, 0), *map(slice, starts.tolist(), ends.tolist())]
+        tokens, scored, answer = (
+            np.concatenate([values[span] for span in spans]) for values in (self.tokens, self.scored, self.answer)
+        )
+        offsets = offsets_of(ends - starts)
+        scored[offsets[:-1]] = False
         return replace(
             self,
-            tokens=self.tokens[positions],
-            scored=self.scored[positions],
+            tokens=tokens,
+            scored=scored,
+            answer=answer,
             offsets=offsets,
             task=self.task[documents],
             held_out=self.held_out[documents],
+            passage=self.passage[documents],
+            item_id=self.item_id[documents],
         )
+
+    def with_strategy(self, strategy: str) -> "ValSet":
+        """The same documents, scored on their continuation or on the whole sequence."""
+        if strategy not in STRATEGIES:
+            raise QuadmixError(f"{strategy!r} is not a loss strategy. Choose {' or '.join(STRATEGIES)}.")
+        scored = np.ones_like(self.answer) if strategy == "whole" else self.answer.copy()
+        scored[self.offsets[:-1]] = False
+        return replace(self, scored=scored, metadata=self.metadata | {"strategy": strategy})
+
+    def with_tasks(self, names: Sequence[str]) -> "ValSet":
+        """Only the documents of these tasks."""
+        if unknown := [name for name in names if name not in self.tasks]:
+            raise QuadmixError(f"The validation set has no task {unknown[0]!r}. Choose from {', '.join(self.tasks)}.")
+        kept = [place for place, name in enumerate(self.tasks) if name in names]
+        part = self.take(np.flatnonzero(np.isin(self.task, kept)))
+        return replace(
+            part,
+            task=np.searchsorted(kept, part.task).astype(np.int32),
+            tasks=tuple(self.tasks[place] for place in kept),
+            categories=tuple(self.categories[place] for place in kept),
+        )
+
+    def scored_counts(self) -> NDArray[np.int64]:
+        """Scored tokens per document."""
+        return np.diff(np.searchsorted(np.flatnonzero(self.scored), self.offsets))
+
+    def ids(self) -> list[str]:
+        """Each document's task and row in its source. They do not depend on the cap, the seed or the tokenizer."""
+        return self.item_id.tolist()
+
+    def texts(self) -> list[str]:
+        """Each document as text, context and continuation together."""
+        from quadmix.tokenizer import load_tokenizer
+
+        tokenizer = load_tokenizer(self.metadata["tokenizer"])
+        return [tokenizer.text(self.tokens[start:end]) for start, end in pairwise(self.offsets.tolist())]
+
+    def fingerprint(self) -> str:
+        """Changes with anything that changes a loss, a mean of losses or the split."""
+        digest = hashlib.sha256(repr((self.tasks, self.categories)).encode())
+        for values in (self.tokens, self.scored, self.answer, self.offsets, self.task, self.held_out):
+            digest.update(np.ascontiguousarray(values).data)
+        return digest.hexdigest()[:20]
+
+
+def offsets_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
+    return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])

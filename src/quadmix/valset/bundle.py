@@ -1,0 +1,80 @@
+"""An eval bundle: `core.yaml`, which lists the tasks, and their files under `eval_data/`."""
+
+import zipfile
+from collections.abc import Iterator
+from importlib.resources.abc import Traversable
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+import yaml
+
+from quadmix.errors import QuadmixError
+from quadmix.valset import items
+from quadmix.valset.rows import read_items
+
+_EXTRACTORS: dict[str, items.Extractor] = {
+    "multiple_choice": items.multiple_choice,
+    "language_modeling": items.language_modeling,
+    "schema": items.schema,
+}
+_CORE_TASKS = {
+    "World knowledge": "jeopardy arc_easy arc_challenge bigbench_qa_wikidata",
+    "Language understanding": "hellaswag_zeroshot lambada_openai winograd winogrande bigbench_language_identification",
+    "Commonsense reasoning": "copa commonsense_qa piqa openbook_qa",
+    "Symbolic problem solving": "bigbench_dyck_languages bigbench_operators bigbench_cs_algorithms "
+    "bigbench_repeat_copy_logic agi_eval_lsat_ar",
+    "Reading comprehension": "squad coqa boolq",
+}
+CORE_CATEGORIES = {task: category for category, tasks in _CORE_TASKS.items() for task in tasks.split()}
+
+
+class BundleTask(NamedTuple):
+    label: str
+    category: str
+    file: Traversable
+    extractor: items.Extractor
+    delimiter: str
+
+
+def bundle_tasks(path: Path) -> list[BundleTask]:
+    """The tasks of a bundle's folder or zip file. Entries that share a file count once, under the first label."""
+    root = _root(path)
+    listing = root / "core.yaml"
+    tasks: dict[str, BundleTask] = {}
+    try:
+        for entry in yaml.safe_load(listing.read_text(encoding="utf-8-sig"))["icl_tasks"]:
+            label, uri, kind = str(entry["label"]), PurePosixPath(entry["dataset_uri"]), entry["icl_task_type"]
+            if kind not in _EXTRACTORS:
+                raise QuadmixError(f"{listing}: {label} has the type {kind!r}. Use {', '.join(_EXTRACTORS)}.")
+            file = root / "eval_data" / str(uri)
+            if not file.is_file():
+                raise QuadmixError(f"{file} is missing. Restore it, or remove the task {label} from {listing}.")
+            category = CORE_CATEGORIES.get(label) or uri.parent.name.replace("_", " ").capitalize() or label
+            delimiter = entry.get("continuation_delimiter")
+            task = BundleTask(label, category, file, _EXTRACTORS[kind], " " if delimiter is None else str(delimiter))
+            tasks.setdefault(str(uri), task)
+    except (yaml.YAMLError, UnicodeError, KeyError, TypeError) as error:
+        raise QuadmixError(
+            f"{listing} is not a list of tasks ({' '.join(str(error).split())}). It must be UTF-8 YAML with "
+            "icl_tasks, each with label, dataset_uri and icl_task_type."
+        ) from None
+    if len({task.label for task in tasks.values()}) < len(tasks):
+        raise QuadmixError(f"{listing} gives one label to two files. Give each task its own label.")
+    return list(tasks.values())
+
+
+def bundle_items(tasks: list[BundleTask]) -> Iterator[items.Item]:
+    for task in tasks:
+        yield from read_items(task.file, task.label, task.extractor, task.delimiter)
+
+
+def is_bundle(path: Path) -> bool:
+    return path.suffix.lower() == ".zip" or any((path / inner / "core.yaml").is_file() for inner in ("", "eval_bundle"))
+
+
+def _root(path: Path) -> Traversable:
+    top: Traversable = zipfile.Path(path) if zipfile.is_zipfile(path) else path
+    for root in (top, top / "eval_bundle"):
+        if (root / "core.yaml").is_file():
+            return root
+    raise QuadmixError(f"{path} has no core.yaml. Give the eval bundle's folder or zip file.")

@@ -1,0 +1,190 @@
+"""From a row of a benchmark or a user's file to the text that is read and the text that is scored."""
+
+import re
+from collections.abc import Callable, Iterator
+from string import ascii_uppercase
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]
+
+
+class Item(NamedTuple):
+    """The model reads `context + continuation`. A space between the two starts the continuation."""
+
+    context: str
+    continuation: str
+    passage: str  # items with the same passage stay on one side of the held-out split
+    task: str = ""
+    id: str = ""
+
+
+class RowError(ValueError):
+    """What is wrong with a row. The reader adds the file and the place."""
+
+
+def pair(context: str, delimiter: str | None, continuation: str) -> Item:
+    """Without a delimiter, one space is put where the join has no white space of its own."""
+    if delimiter is None:
+        delimiter = " " if context[-1:].strip() and continuation[:1].strip() else ""
+    # A space that two of the three parts supply is one space. Doubled, it would be a token of its own.
+    lead = context.removesuffix(" ") + delimiter if delimiter.startswith(" ") else context + delimiter
+    if continuation.startswith(" "):
+        lead = lead.removesuffix(" ")
+    context = lead.rstrip(" ")
+    return Item(
+        context, lead[len(context) :] + continuation if continuation else "", passage_of(context or continuation)
+    )
+
+
+_QUESTION = re.compile(r"\n(?:Question|Q|Preceding questions|Final question):")
+_SHORTEST_UNLABELLED_PASSAGE = 120  # characters; less than this before a question is an instruction
+
+
+def passage_of(text: str) -> str:
+    """What stands before the first question, where that is a passage. Otherwise the whole text."""
+    question = _QUESTION.search(text)
+    if question and (question.start() >= _SHORTEST_UNLABELLED_PASSAGE or text.startswith(("Context:", "Passage:"))):
+        return text[: question.start()].rstrip()
+    return text
+
+
+def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:
+    query, choices = _text(row, "query", "question"), _field(row, "choices", "options")
+    labels = None
+    if isinstance(choices, dict):  # ARC's and CommonsenseQA's layout on the Hub
+        labels, choices = choices.get("label"), choices.get("text")
+    choices = _texts(choices, "choices")
+    gold = _gold(row, choices, labels)
+    yield pair(query, delimiter, _option_text(query, choices, gold) or choices[gold])
+
+
+def language_modeling(row: Row, delimiter: str | None) -> Iterator[Item]:
+    yield pair(_text(row, "context").strip(), delimiter, _text(row, "continuation"))
+
+
+def schema(row: Row, delimiter: str | None) -> Iterator[Item]:
+    options = _texts(_field(row, "context_options"), "context_options")
+    item = pair(options[_gold(row, options)], delimiter, _text(row, "continuation"))
+    # Schemas come as twins that open alike and differ in a word or two.
+    yield item._replace(passage=" ".join(options[0].split()[:5]))
+
+
+_CONTEXTS = ("context", "prompt", "question")
+_CONTINUATIONS = ("continuation", "completion", "answer", "response")
+
+
+def context_pair(row: Row, delimiter: str | None) -> Iterator[Item]:
+    context = "\nQuestion: ".join(_text(row, name) for name in _CONTEXTS if row.get(name) not in (None, ""))
+    yield pair(context, delimiter, _text(row, *_CONTINUATIONS))
+
+
+def chat(row: Row, delimiter: str | None) -> Iterator[Item]:
+    """One item per assistant turn, without its prompt."""
+    turns = _field(row, "conversations", "messages")
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
+        raise RowError("a conversation must be a list of turns, each with from and value, or role and content")
+    prompt = ""
+    for turn in turns:
+        role = _text(turn, "from", "role").strip().lower()
+        if role in ("gpt", "assistant", "chatgpt", "model", "bot"):
+            content = _content(turn)
+            yield Item("", content, prompt or content)
+        elif role in ("human", "user") and not prompt:
+            prompt = _content(turn)
+
+
+def plain_text(row: Row, delimiter: str | None) -> Iterator[Item]:
+    text = _text(row, "text")
+    yield Item("", text, passage_of(text))
+
+
+Extractor = Callable[[Row, str | None], Iterator[Item]]
+
+# A row is of the first kind for which it has one column from each group.
+_KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
+    (chat, (("conversations", "messages"),)),
+    (schema, (("context_options",),)),
+    (multiple_choice, (("choices", "options"), ("query", "question"))),
+    (context_pair, (_CONTEXTS, _CONTINUATIONS)),
+    (plain_text, (("text",),)),
+)
+
+
+def extractor_for(row: Row) -> Extractor:
+    for extractor, groups in _KINDS:
+        if all(any(row.get(name) is not None for name in group) for group in groups):
+            return extractor
+    raise RowError(
+        f"it has values for {', '.join(name for name in row if row[name] is not None) or 'nothing'}, but needs text; "
+        "or context and continuation; or query, choices and gold; or conversations or messages"
+    )
+
+
+def _option_text(query: str, choices: list[str], gold: int) -> str | None:
+    """Where the choices are just A, B, …: the gold option's text, from the last run of lettered lines in the query."""
+    letters = [choice.strip(" ().:").upper() for choice in choices]
+    if len(letters) < 2 or letters != list(ascii_uppercase[: len(letters)]):
+        return None
+    for before in (r"^[ \t]*", r"(?<!\S)"):  # one option a line, or else all on one line
+        end, texts = len(query), []
+        for letter in reversed(letters):
+            labels = list(re.finditer(rf"(?m){before}\(?{letter}(?:\.\)|[.):])[ \t]*", query[:end]))
+            if not labels:
+                break
+            texts.append(query[labels[-1].end() : end])
+            end = labels[-1].start()
+        else:
+            texts[0] = re.split(r"\n|\sAnswer:", texts[0])[0]
+            return texts[-1 - gold].strip()
+    return None
+
+
+def _gold(row: Row, choices: list[str], labels: list[str] | None = None) -> int:
+    """`gold` and `label` count from 0. They, or `answer`, may also give the option's letter or text."""
+    name = next((name for name in ("gold", "label", "answer", "answerkey") if row.get(name) is not None), "gold")
+    value = _field(row, name)
+    given = str(value).strip()
+    if labels and isinstance(value, str) and given in labels:
+        return labels.index(given)
+    readings = set()
+    if re.fullmatch(r"\d+(\.0)?", given) and float(given) < len(choices):
+        readings.add(int(float(given)))
+        if name == "gold" or not isinstance(value, str):
+            return readings.pop()
+    if given in choices:
+        readings.add(choices.index(given))
+    elif len(given) == 1 and given.upper() in ascii_uppercase[: len(choices)]:
+        readings.add(ascii_uppercase.index(given.upper()))
+    if len(readings) != 1:
+        raise RowError(f"{name} is {value!r}, which does not name one of its {len(choices)} options; count gold from 0")
+    return readings.pop()
+
+
+def _content(turn: Row) -> str:
+    content = turn.get("value") or turn.get("content") or ""  # a turn that only calls a tool has none
+    if isinstance(content, list):
+        return "".join(part.get("text") or "" for part in content if isinstance(part, dict))
+    return _as_text(content, "a turn's content")
+
+
+def _field(row: Row, *names: str) -> Any:
+    for name in names:
+        if (value := row.get(name)) is not None:
+            return value
+    raise RowError(f"it has no {' or '.join(names)}")
+
+
+def _text(row: Row, *names: str) -> str:
+    return _as_text(_field(row, *names), names[0])
+
+
+def _texts(values: Any, name: str) -> list[str]:
+    if not isinstance(values, list):
+        raise RowError(f"{name} must be a list")
+    return [_as_text(value, f"each of {name}") for value in values]
+
+
+def _as_text(value: Any, name: str) -> str:
+    if type(value) not in (str, int, float):
+        raise RowError(f"{name} must be text, not {type(value).__name__}")
+    return str(value)

@@ -1,0 +1,170 @@
+"""Streaming the rows of a file of items."""
+
+import csv
+import io
+from collections.abc import Callable, Iterator
+from importlib.resources.abc import Traversable
+from itertools import chain
+from pathlib import Path
+from typing import IO, Any
+
+import ijson
+import orjson
+
+from quadmix.errors import QuadmixError
+from quadmix.valset.items import Extractor, Item, Row, RowError, extractor_for
+
+_BOM = b"\xef\xbb\xbf"
+_TASK_COLUMNS = ("task", "task_label", "cluster")
+_LIST_COLUMNS = ("choices", "options", "context_options", "conversations", "messages")
+Rows = Iterator[tuple[int, Any]]  # each with its number, from 1
+
+
+def read_items(
+    file: Traversable,
+    task: str,
+    extractor: Extractor | None = None,
+    delimiter: str | None = None,
+    categories: dict[str, str] | None = None,
+) -> Iterator[Item]:
+    """The items of `file`, all under `task`.
+
+    Without an `extractor`, each row's columns say what it is, and may give its task, passage and delimiter, and a
+    category, which goes into `categories`.
+    """
+    number = 0
+    try:
+        for number, row in _rows(file):
+            if not isinstance(row, dict):
+                raise RowError("it is not an object with named fields")
+            label, passage, between = task, None, delimiter
+            if not extractor:
+                row = {name.strip().lower(): value for name, value in row.items()}
+                label = next(
+                    (str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), task
+                )
+                passage, between = row.get("passage_id"), row.get("delimiter", row.get("continuation_delimiter"))
+                if not isinstance(between, str | None):
+                    raise RowError("delimiter must be text")
+                if categories is not None and label != task and row.get("category"):
+                    categories.setdefault(label, str(row["category"]))
+            for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
+                shared = item.passage if passage in (None, "") else str(passage)
+                name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
+                yield Item(item.context, item.continuation, shared, label, name)
+    except RowError as error:
+        raise QuadmixError(f"{file}, row {number}: {error}. Mend or remove the row.") from None
+    except UnicodeError:
+        raise QuadmixError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
+    except (OSError, ValueError, EOFError, ijson.JSONError, csv.Error) as error:
+        place = f" after row {number}" if number else ""
+        reason = str(error).strip().partition("\n")[0]
+        raise QuadmixError(f"{file} cannot be read{place} ({reason}). Mend or replace it.") from None
+
+
+def stem(name: str) -> str:
+    """A file's name without its format and compression."""
+    return Path(_split_compression(name)[0]).stem
+
+
+def is_readable(name: str) -> bool:
+    return Path(_split_compression(name)[0]).suffix.lower() in _READERS
+
+
+def _split_compression(name: str) -> tuple[str, str | None]:
+    codec = {".gz": "gzip", ".zst": "zstd"}.get(Path(name).suffix.lower())
+    return (Path(name).stem if codec else name), codec
+
+
+def _rows(file: Traversable) -> Rows:
+    name, codec = _split_compression(file.name)
+    if not is_readable(name):
+        raise QuadmixError(f"{file} is of no known type. Give a {', '.join(_READERS)}, .pt or .valset file.")
+    with file.open("rb") as stream:
+        if codec:
+            import pyarrow as pa
+
+            stream = pa.CompressedInputStream(stream, codec)
+        yield from _READERS[Path(name).suffix.lower()](io.BufferedReader(stream, 1 << 16))  # type: ignore[type-var]
+
+
+def _json(stream: io.BufferedReader) -> Rows:
+    """One array, or objects one after another, as in JSON Lines."""
+    if stream.peek(3).startswith(_BOM):
+        stream.read(3)
+    is_array = stream.peek().lstrip().startswith(b"[")
+    if stream.peek().strip():
+        yield from enumerate(ijson.items(stream, "item" if is_array else "", multiple_values=True, use_float=True), 1)
+
+
+def _json_lines(stream: io.BufferedReader) -> Rows:
+    if stream.peek().removeprefix(_BOM).lstrip().startswith(b"["):
+        yield from _json(stream)
+        return
+    for number, line in enumerate((line for line in _text(stream) if line.strip()), 1):
+        try:
+            yield number, orjson.loads(line)
+        except orjson.JSONDecodeError as error:
+            raise ValueError(f"row {number} is not JSON: {error.msg}") from None
+
+
+def _parquet(stream: io.BufferedReader) -> Rows:
+    import pyarrow.parquet as pq
+
+    batches = pq.ParquetFile(stream).iter_batches(1024)
+    yield from enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
+
+
+def _table(stream: io.BufferedReader) -> Rows:
+    """CSV or TSV. The header is the first line that names known columns under some separator."""
+    csv.field_size_limit(2**31 - 1)
+    lines = _text(stream)
+    for _, line in zip(range(20), lines, strict=False):
+        for separator in sorted(",;\t|", key=line.count, reverse=True):
+            header = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator), [])]
+            if _names_an_item(header):
+                records = csv.reader(lines, delimiter=separator, strict=True)
+                for number, cells in enumerate((cells for cells in records if "".join(cells).strip()), 1):
+                    yield number, _table_row(header, cells, number)
+                return
+    raise ValueError("no header names the columns text; or context and continuation; or query, choices and gold")
+
+
+def _names_an_item(header: list[str]) -> bool:
+    try:
+        extractor_for(dict.fromkeys(header, ""))
+    except RowError:
+        return False
+    return True
+
+
+def _table_row(header: list[str], cells: list[str], number: int) -> Row:
+    if (len(cells) < len(header) and header[len(cells)]) or any(cells[len(header) :]):
+        raise ValueError(f"row {number} has {len(cells)} cells under {len(header)} names; quote text with separators")
+    row: Row = dict(zip(header, cells, strict=False))
+    for name in _LIST_COLUMNS:
+        if name in row:
+            try:
+                row[name] = orjson.loads(row[name] or "null")
+            except orjson.JSONDecodeError:
+                raise ValueError(f'{name} in row {number} is not a JSON list, such as ["yes", "no"]') from None
+    return row
+
+
+def _lines(stream: io.BufferedReader) -> Rows:
+    yield from enumerate(({"text": line.rstrip("\n")} for line in _text(stream) if line.strip()), 1)
+
+
+def _text(stream: IO[bytes]) -> IO[str]:
+    return io.TextIOWrapper(stream, encoding="utf-8-sig")
+
+
+_READERS: dict[str, Callable[[io.BufferedReader], Rows]] = {
+    ".jsonl": _json_lines,
+    ".ndjson": _json_lines,
+    ".json": _json,
+    ".parquet": _parquet,
+    ".csv": _table,
+    ".tsv": _table,
+    ".txt": _lines,
+}
