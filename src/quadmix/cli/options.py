@@ -40,3 +40,4 @@ Strategy = Annotated[
     str | None,
     Option("--strategy", metavar="continuation|whole", help="The tokens that are scored. Default: the set's own."),
 ]
+Format = Annotated[str, Option("--format", help="parquet, jsonl, nanochat, megatron, olmo or weights.")]

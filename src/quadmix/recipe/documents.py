@@ -1,0 +1,164 @@
+"""A pool in memory, prepared once so that rating a recipe is one merge and a sort of only the documents it keeps."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from quadmix.corpus.table import DocumentTable
+from quadmix.recipe.budget import Ladder, fit_budget, reach
+from quadmix.recipe.equations import merge, sampling_curve, tie_breaks
+from quadmix.recipe.recipe import Recipe
+
+_BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
+
+
+@dataclass(frozen=True, eq=False)
+class Documents:
+    percentiles: NDArray[np.float32]  # [documents, criteria]
+    domain: NDArray[np.int32]  # [documents]
+    tokens: NDArray[np.int32]  # [documents]
+    tie_break: NDArray[np.uint32]  # [documents]
+    domains: tuple[str, ...]
+    criteria: tuple[str, ...]
+
+    @classmethod
+    def from_table(cls, table: DocumentTable, seed: int) -> "Documents":
+        percentiles = np.empty(table.scores.shape, np.float32)
+        for n, scores in enumerate(table.scores.T):
+            _, level, counts = np.unique(np.where(np.isnan(scores), -np.inf, scores), False, True, True)
+            percentiles[:, n] = ((np.cumsum(counts) - counts / 2) / len(table))[level]
+        return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
+
+    def __len__(self) -> int:
+        return len(self.domain)
+
+    @cached_property
+    def domain_tokens(self) -> NDArray[np.int64]:
+        return np.bincount(self.domain, self.tokens, len(self.domains)).astype(np.int64)
+
+    def take(self, indices: NDArray[np.intp] | NDArray[np.bool_] | slice) -> "Documents":
+        """A smaller pool. It keeps these percentiles, and ranks among its own documents."""
+        fields = ("percentiles", "domain", "tokens", "tie_break")
+        return replace(self, **{name: getattr(self, name)[indices] for name in fields})
+
+    def ranks(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+        """The share of its domain's tokens in documents at least as good, for each document."""
+        documents, ladder = self._rank(np.ascontiguousarray(weights, np.float64), np.ones(len(self.domains)))
+        ranks = np.empty(len(self))
+        ranks[documents] = ladder.ranks
+        return ranks
+
+    def expected_copies(self, recipe: Recipe) -> NDArray[np.float64]:
+        recipe = recipe.match(self.domains, self.criteria)
+        return self._copies(recipe, *self._rank(recipe.weights, recipe.threshold))
+
+    def fit_budget(self, recipe: Recipe, tokens: int) -> Recipe:
+        return self._fit(recipe, tokens)[0]
+
+    def select(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.float64]]:
+        """The recipe brought to `tokens`, and each document's expected copies under it."""
+        fitted, documents, ladder = self._fit(recipe, tokens)
+        return fitted, self._copies(fitted, documents, ladder)
+
+    def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], Ladder]:
+        recipe = recipe.match(self.domains, self.criteria)
+        documents, ladder = self._rank(recipe.weights, reach(recipe, tokens, self.domain_tokens, self._longest))
+        return fit_budget(recipe, tokens, ladder), documents, ladder
+
+    def _rank(self, weights: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[NDArray[np.uint32], Ladder]:
+        """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
+        place, by_place = self._tie_order
+        shortfall = merge(self.percentiles, self.domain, weights)
+        keys, offsets = _shortlist(shortfall, self.domain, self.tokens, place, depth * self.domain_tokens)
+        for start, stop in pairwise(offsets.tolist()):
+            keys[start:stop].sort()
+        documents, ranks = _accumulate(keys, offsets, by_place, self.domain_tokens)
+        return documents, Ladder(ranks, offsets, self.domain_tokens)
+
+    def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: Ladder) -> NDArray[np.float64]:
+        copies = np.empty(len(self))
+        _fill_copies(copies, self.domain, documents, ladder.ranks, ladder.offsets, recipe.curves, recipe.max_repeats)
+        return copies
+
+    @cached_property
+    def _longest(self) -> NDArray[np.int64]:
+        longest = np.zeros(len(self.domains), np.int32)
+        np.maximum.at(longest, self.domain, self.tokens)
+        return longest.astype(np.int64)
+
+    @cached_property
+    def _tie_order(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
+        """Each document's place by domain and tie-break, and each place's (document, tokens).
+
+        The place breaks ties and names the document at once, so a plain sort does the work of an argsort.
+        """
+        order = np.argsort(self.domain.astype(np.int64) << 32 | self.tie_break)
+        place = np.empty(len(self), np.uint32)
+        place[order] = np.arange(len(self))
+        return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
+
+
+@njit(cache=True, nogil=True)
+def _shortlist(
+    shortfall: NDArray[np.uint32],
+    domain: NDArray[np.int32],
+    tokens: NDArray[np.int32],
+    place: NDArray[np.uint32],
+    wanted: NDArray[np.float64],
+) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
+    """Sort keys, grouped by domain, of the best bins that together hold more than `wanted` tokens."""
+    bins = np.zeros((len(wanted), 1 << (32 - _BIN_SHIFT), 2), np.int64)  # tokens, documents
+    for i in range(len(domain)):
+        m, b = np.uint32(domain[i]), shortfall[i] >> np.uint32(_BIN_SHIFT)
+        bins[m, b, 0] += tokens[i]
+        bins[m, b, 1] += 1
+    cut, offsets = np.zeros(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64)
+    for m in range(len(wanted)):
+        taken = np.searchsorted(np.cumsum(bins[m, :, 0]), wanted[m], side="right") + 1
+        cut[m], offsets[m + 1] = taken << _BIN_SHIFT, offsets[m] + bins[m, :taken, 1].sum()
+    keys, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
+    for i in range(len(domain)):
+        m = np.uint32(domain[i])
+        if shortfall[i] < cut[m]:
+            keys[cursor[m]] = np.uint64(shortfall[i]) << np.uint64(32) | np.uint64(place[i])
+            cursor[m] += 1
+    return keys, offsets
+
+
+@njit(cache=True, nogil=True)
+def _accumulate(
+    keys: NDArray[np.uint64], offsets: NDArray[np.int64], by_place: NDArray[np.uint32], totals: NDArray[np.int64]
+) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
+    documents, ranks = np.empty(len(keys), np.uint32), np.empty(len(keys))
+    for m in range(len(totals)):
+        running = 0
+        for j in range(offsets[m], offsets[m + 1]):
+            place = np.uint32(keys[j])
+            running += by_place[place, 1]
+            documents[j], ranks[j] = by_place[place, 0], running / max(totals[m], 1)
+    return documents, ranks
+
+
+@njit(cache=True, nogil=True)
+def _fill_copies(
+    copies: NDArray[np.float64],
+    domain: NDArray[np.int32],
+    documents: NDArray[np.uint32],
+    ranks: NDArray[np.float64],
+    offsets: NDArray[np.int64],
+    curves: NDArray[np.float64],
+    max_repeats: float,
+) -> None:
+    floors = np.minimum(curves[3], max_repeats)
+    for i in range(len(domain)):
+        copies[i] = floors[np.uint32(domain[i])]
+    for m in range(len(floors)):
+        steepness, threshold, boost, floor = curves[0, m], curves[1, m], curves[2, m], curves[3, m]
+        for j in range(offsets[m], offsets[m + 1]):
+            if ranks[j] > threshold:
+                break
+            copies[documents[j]] = sampling_curve(ranks[j], steepness, threshold, boost, floor, max_repeats)
