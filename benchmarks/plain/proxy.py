@@ -1,0 +1,45 @@
+"""Scoring and training as one would first write them, with `transformers` and full logits."""
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForCausalLM
+
+
+def load(folder):
+    """The checkpoint as `transformers` reads it. Its Llama has no output bias, so a proxy's prior is put back."""
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    if (prior := load_file(folder / "model.safetensors").get("lm_head.bias")) is not None:
+        model.lm_head.bias = torch.nn.Parameter(prior, requires_grad=False)
+    return model
+
+
+@torch.no_grad()
+def padded_document_losses(model, valset, block_size):
+    losses = []
+    for start, stop in zip(valset.offsets[:-1], valset.offsets[1:], strict=True):
+        tokens, mask = torch.zeros(block_size, dtype=torch.int64), torch.zeros(block_size, dtype=torch.bool)
+        tokens[: stop - start] = torch.from_numpy(valset.tokens[start:stop].astype(np.int64))
+        mask[: stop - start] = torch.from_numpy(valset.scored[start:stop].copy())
+        logits = model(tokens[None, :-1], use_cache=False).logits[0]
+        losses.append(cross_entropy(logits, tokens[1:], reduction="none")[mask[1:]].mean().item())
+    return np.array(losses)
+
+
+def eager_training(model, batches, learning_rates):
+    """One AdamW step on each batch [rows, context + 1]. Returns the steps' losses."""
+    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.95), weight_decay=0.1)
+    losses = []
+    for batch, learning_rate in zip(batches, learning_rates, strict=True):
+        tokens = torch.from_numpy(batch.astype(np.int64)).to(model.device)
+        logits = model(tokens[:, :-1], use_cache=False).logits
+        loss = cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        optimiser.param_groups[0]["lr"] = learning_rate
+        optimiser.step()
+        losses.append(loss.item())
+    return np.array(losses)

@@ -1,0 +1,100 @@
+"""The exact loss of a Llama on a validation set, with no more arithmetic than the scored tokens need."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from quadmix.proxy.head import exact_losses
+from quadmix.proxy.model import Llama, attend, rotate
+from quadmix.proxy.prefixes import Forest, grow_forest
+from quadmix.valset.valset import ValSet
+
+_BATCH_NODES = {"cpu": 2048, "cuda": 65_536}
+_QUERY_BLOCK = {"cpu": 128, "cuda": 2048}  # a block skips the keys that come after it
+_HEAD_ROWS = 16_384  # hidden states gathered before each pass over the vocabulary
+
+
+@torch.inference_mode()
+def token_losses(
+    model: Llama, valset: ValSet, device: str = "cpu", advance: Callable[[float], None] | None = None
+) -> NDArray[np.float32]:
+    """Nats at each scored token, in the set's order."""
+    shape = model.to(device).shape
+    forest = grow_forest(valset, attention_cost=3 * shape.width * shape.layers / shape.body_parameters)
+    targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(device)
+    losses = np.empty(len(targets), np.float32)
+    waiting: list[tuple[NDArray[np.int64], Tensor]] = []
+
+    def flush() -> None:
+        places, hidden = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
+        losses[places] = exact_losses(hidden, model.head, model.prior, targets[places]).cpu().numpy()
+        waiting.clear()
+        if advance:
+            advance(len(places))
+
+    for part in _hidden_states(model, forest, device):
+        if sum(len(places) for places, _ in waiting) >= _HEAD_ROWS:
+            flush()
+        waiting.append(part)
+    flush()
+    return losses
+
+
+def _hidden_states(model: Llama, forest: Forest, device: str) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
+    """Per batch of trees: places among the scored tokens, and the final hidden state that predicts each."""
+    turns = model.turns(int(forest.depth.max()) + 1)
+    by_node = np.argsort(forest.predictor, kind="stable")
+    bounds = np.searchsorted(forest.predictor[by_node], forest.roots)
+    for trees in forest.batches(_BATCH_NODES[device]):
+        roots = forest.roots[trees, None]
+        nodes, _ = _rows(forest.roots[trees], forest.roots[trees + 1])
+        wanted, real = _rows(bounds[trees], bounds[trees + 1])
+        places = by_node[wanted]
+        end = forest.end[nodes] - roots
+        arrays = (forest.token[nodes], forest.depth[nodes], end, forest.predictor[places] - roots, real)
+        token, depth, *layout = (torch.from_numpy(array).to(device) for array in arrays)
+        yield places[real], _forward(model, token, turns[depth], *layout)
+
+
+def _rows(starts: NDArray[np.int64], stops: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+    """Ranges as the rows of a matrix, and which entries are real. A short row repeats its last entry."""
+    entries = starts[:, None] + np.arange((stops - starts).max())
+    return np.minimum(entries, stops[:, None] - 1), entries < stops[:, None]
+
+
+def _forward(model: Llama, token: Tensor, turns: Tensor, end: Tensor, asking: Tensor, real: Tensor) -> Tensor:
+    """`token`, `turns` and `end` are [trees, nodes]. `asking` [trees, predictors] picks nodes, where `real`."""
+    node = torch.arange(token.shape[1], device=token.device)
+    tree = torch.arange(len(token), device=token.device)[:, None]
+    step = _QUERY_BLOCK[token.device.type]
+
+    def visible(queries: Tensor, keys: int) -> Tensor:
+        return (node[:keys] <= queries[..., None]) & (queries[..., None] < end[:, None, :keys])
+
+    spans = [(start, min(start + step, len(node))) for start in range(0, len(node), step)]
+    masks = [visible(node[start:stop], stop) for start, stop in spans]
+    # The first layer's projections depend on the token alone, so each distinct one is projected once.
+    distinct, which = token.unique(return_inverse=True)
+    stream = model.embedding[token]
+    *earlier, last = model.blocks
+    for layer, block in enumerate(earlier):
+        normed = block.attention_norm(stream if layer else model.embedding[distinct])
+        parts = [block.project(normed, weight) for weight in (block.query, block.key, block.value)]
+        if layer == 0:
+            parts = [part.index_select(0, which.flatten()).unflatten(0, which.shape) for part in parts]
+        query, key, value = rotate(parts[0], turns), rotate(parts[1], turns), parts[2]
+        attended = [
+            attend(query[:, start:stop], key[:, :stop], value[:, :stop], mask)
+            for (start, stop), mask in zip(spans, masks, strict=True)
+        ]
+        stream = block.finish(stream, torch.cat(attended, dim=1))
+
+    # Nothing reads the last layer's output except the head, so it needs queries only at the predictors.
+    normed = last.attention_norm(stream)
+    query = rotate(last.project(normed[tree, asking], last.query), turns[tree, asking])
+    key, value = rotate(last.project(normed, last.key), turns), last.project(normed, last.value)
+    attended = attend(query, key, value, visible(asking, len(node)))
+    return model.norm(last.finish(stream[tree, asking][real], attended[real]))
