@@ -38,3 +38,16 @@ def _units(keys: NDArray[np.uint64], stream: np.uint64) -> NDArray[np.float64]:
     for place in range(len(keys)):
         draws[place] = unit(keys[place], stream)
     return draws
+
+
+def document_keys(shard: int, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
+    """Distinct, well-mixed keys for rows of the shard whose 64-bit identity is `shard`."""
+    return _keys(np.uint64(shard), rows)
+
+
+@numba.njit(cache=True, nogil=True)
+def _keys(shard: np.uint64, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
+    keys = np.empty(len(rows), np.uint64)
+    for place in range(len(rows)):
+        keys[place] = mix(shard + np.uint64(rows[place]) * np.uint64(0x9E3779B97F4A7C15))
+    return keys

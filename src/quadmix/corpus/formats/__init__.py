@@ -1,0 +1,70 @@
+"""Input formats. A new one is a function that yields blocks, and a line in `FORMATS`."""
+
+import threading
+from collections import deque
+from collections.abc import Iterator
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+
+from quadmix.corpus.files import codec, reading, suffix
+from quadmix.corpus.formats.block import Block, Format, Mark, Request, Rows
+from quadmix.corpus.formats.delimited import delimited_blocks, delimited_schema
+from quadmix.corpus.formats.jsonl import jsonl_blocks
+from quadmix.corpus.formats.parquet import parquet_blocks, parquet_schema
+
+FORMATS = {
+    **dict.fromkeys((".parquet", ".pq"), Format(parquet_blocks, seeks=True, schema=parquet_schema)),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format(jsonl_blocks, seeks=True, schema=None)),
+    **dict.fromkeys((".csv", ".tsv"), Format(delimited_blocks, seeks=False, schema=delimited_schema)),
+}
+
+# Readers of files that cannot seek, paused where a part ended. Without them each part would read from the top.
+_paused: deque[tuple[Request, Block, Iterator[Block]]] = deque(maxlen=16)
+_paused_lock = threading.Lock()
+
+
+def seeks(path: str) -> bool:
+    return FORMATS[suffix(path)].seeks and not codec(path)
+
+
+def declared_schema(request: Request) -> pa.Schema | None:
+    schema = FORMATS[suffix(request.shard.path)].schema
+    with reading(request.shard.path):
+        return None if schema is None else schema(request)
+
+
+def read_all(request: Request) -> Iterator[tuple[Mark, pa.RecordBatch]]:
+    """Every batch, with the mark of its block."""
+    with reading(request.shard.path):
+        for block in FORMATS[suffix(request.shard.path)].blocks(request):
+            yield from ((block.mark, batch) for batch in block.load(None) if len(batch))
+
+
+def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBatch]:
+    """The batches that hold exactly `rows`, which are sorted. `pause` says that later rows may be wanted next."""
+    if not len(rows):
+        return
+    with reading(request.shard.path):
+        resumed, blocks = _resume(request, rows[0])
+        for block in chain(resumed, blocks):
+            low, high = np.searchsorted(rows, [block.mark.row, block.mark.row + block.rows])
+            if high > low:
+                yield from block.load(rows[low:high] - block.mark.row)
+            if high == len(rows):
+                if pause and not seeks(request.shard.path):
+                    with _paused_lock:
+                        _paused.append((request, block, blocks))
+                return
+        raise EOFError(f"it has no row {rows[-1]}")
+
+
+def _resume(request: Request, row: int) -> tuple[list[Block], Iterator[Block]]:
+    with _paused_lock:
+        usable = [entry for entry in _paused if entry[0] == request and entry[1].mark.row <= row]
+        if usable:
+            nearest = max(usable, key=lambda entry: entry[1].mark.row)
+            _paused.remove(nearest)
+            return [nearest[1]], nearest[2]
+    return [], FORMATS[suffix(request.shard.path)].blocks(request)

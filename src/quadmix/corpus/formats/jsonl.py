@@ -1,0 +1,105 @@
+"""JSON Lines. A block is a few megabytes of lines, and only the wanted ones are parsed."""
+
+import codecs
+import io
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.json
+
+from quadmix.corpus.columns import as_json_text
+from quadmix.corpus.files import open_shard
+from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
+from quadmix.errors import QuadmixError
+
+_HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+
+
+def jsonl_blocks(request: Request) -> Iterator[Block]:
+    with open_shard(request.shard) as stream:
+        row, offset = request.start if stream.seekable() else Mark()
+        if offset:
+            stream.seek(offset)
+        reader, parser = io.BufferedReader(stream, 1 << 20), _Parser(request.shard.path)
+        while lines := reader.readlines(BLOCK_BYTES):
+            size = sum(map(len, lines))
+            if offset == 0:
+                lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
+            lines = [line for line in lines if line and not line.isspace()]
+            if lines:
+                yield Block(Mark(row, offset), len(lines), partial(parser.load, lines, row))
+            row, offset = row + len(lines), offset + size
+
+
+class _Parser:
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._dates = pa.schema([])  # the fields that Arrow would take for timestamps, as text
+
+    def load(self, lines: list[bytes], first: int, rows: Rows | None) -> list[pa.RecordBatch]:
+        numbers = range(len(lines)) if rows is None else rows.tolist()
+        try:
+            return self._parse(b"".join([lines[number] for number in numbers]), len(numbers)).to_batches()
+        except pa.ArrowException:  # a broken row, or a field of several types
+            records = [self._record(lines[number], first + number) for number in numbers]
+            return [pa.RecordBatch.from_struct_array(_to_array(records))]
+
+    def _parse(self, data: bytes, count: int) -> pa.Table:
+        def parse() -> pa.Table:
+            whole = pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1)
+            return pyarrow.json.read_json(pa.BufferReader(data), whole, pyarrow.json.ParseOptions(self._dates))
+
+        if not data.lstrip().startswith(b"{"):
+            raise pa.ArrowInvalid("not an object")
+        table = parse()
+        if "timestamp" in str(pa.struct(table.schema)) and (dates := _dates_as_text(pa.struct(table.schema))):
+            self._dates = pa.schema(dates)
+            table = parse()
+        table.validate(full=True)
+        if len(table) != count:
+            raise pa.ArrowInvalid("not one object a line")
+        return table
+
+    def _record(self, line: bytes, row: int) -> dict[str, Any]:
+        try:
+            record = json.loads(line.decode())
+            if not isinstance(record, dict):
+                raise ValueError("it is not an object")
+            return record
+        except (ValueError, RecursionError) as error:
+            raise QuadmixError(
+                f"{self._path}, record {row + 1}, is not a JSON object ({error}). "
+                "Save the file as UTF-8 with one whole object on each line."
+            ) from None
+
+
+def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:
+    """`kind` with text for its timestamps, since a string such as "2019-04-25" must be written back as it was."""
+    if pa.types.is_timestamp(kind):
+        return pa.string()
+    if pa.types.is_list(kind):
+        items = _dates_as_text(kind.value_type)
+        return None if items is None else pa.list_(items)
+    if pa.types.is_struct(kind):
+        changed = {field.name: _dates_as_text(field.type) for field in kind}
+        if any(child is not None for child in changed.values()):
+            kinds = {field.name: field.type if changed[field.name] is None else changed[field.name] for field in kind}
+            return pa.struct(kinds)
+    return None
+
+
+def _to_array(values: list[Any]) -> pa.Array:
+    """Python values as Arrow's. A field whose types clash becomes text."""
+    if {type(value) for value in values} - {type(None)} == {dict} and any(values):
+        names = list(dict.fromkeys(name for value in values if value for name in value))
+        children = [_to_array([value.get(name) if value else None for value in values]) for name in names]
+        return pa.StructArray.from_arrays(children, names, mask=pa.array([value is None for value in values]))
+    values = [_HALF_CHARACTER.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
+    try:
+        return pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        return as_json_text(values)

@@ -1,0 +1,247 @@
+"""The index of a corpus: every document's domain, scores and token count, cached shard by shard."""
+
+import base64
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from quadmix import defaults
+from quadmix.corpus import columns, scan, sidefiles
+from quadmix.corpus.files import Shard, stat_all
+from quadmix.corpus.formats import read_rows
+from quadmix.corpus.formats.block import Mark, Request
+from quadmix.corpus.hashing import document_keys, salt
+from quadmix.corpus.overlap import WORDS, collect_runs
+from quadmix.corpus.scan import ScanJob
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.corpus.table import DocumentTable
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor
+from quadmix.progress import log, progress
+from quadmix.storage import cache_dir, fingerprint, read_json
+from quadmix.tokenizer import load_tokenizer
+
+# JSON rows may leave a field out, so a column counts as absent only when this many shards in a row lack it.
+_SHARDS_TO_FIND_A_COLUMN = 8
+
+
+@dataclass(frozen=True)
+class Part:
+    """Rows [start, stop) of one shard: a unit of work."""
+
+    shard: Shard
+    start: int
+    stop: int
+    text_bytes: int
+    mark: Mark
+    last: bool  # of its shard
+    stem: Path  # of the shard's cached files
+    batch: int  # its place among the shard's parts
+    identity: int  # the shard's, from which its documents' keys follow
+    overlaps: Path | None  # the shard's contaminated documents, if it has any
+
+    @property
+    def path(self) -> str:
+        return self.shard.path
+
+
+class Contaminated(NamedTuple):
+    path: str
+    row: int  # from 0
+    id: str | None
+
+
+@dataclass(frozen=True)
+class CorpusIndex:
+    """Contaminated documents and those with no text are in no table and no total."""
+
+    spec: CorpusSpec
+    tokenizer: str
+    fingerprint: str
+    schema: pa.Schema  # of the whole corpus; `read` returns it
+    parts: tuple[Part, ...]
+    domains: tuple[str, ...]
+    domain_documents: NDArray[np.int64]  # [domains]
+    domain_tokens: NDArray[np.int64]  # [domains]
+    missing_scores: NDArray[np.int64]  # [criteria]
+    empty_documents: int
+    contaminated_documents: int
+
+    @property
+    def criteria(self) -> tuple[str, ...]:
+        return tuple(criterion.name for criterion in self.spec.quality)
+
+    def contaminated(self) -> list[Contaminated]:
+        shards = [(part.path, part.overlaps) for part in self.parts if part.overlaps and part.last]
+        return [Contaminated(path, *entry) for path, file in shards for entry in read_json(file)["documents"]]
+
+    def table(self, part_number: int) -> DocumentTable:
+        part = self.parts[part_number]
+        batch = scan.load_part(part.stem.with_suffix(".arrow"), part.batch)
+        domain, tokens, *stored = (column.to_numpy() for column in batch.columns)
+        kept = tokens > 0
+        if part.overlaps:
+            rows = np.array([row for row, _ in read_json(part.overlaps)["documents"]])
+            kept[rows[(rows >= part.start) & (rows < part.stop)] - part.start] = False
+        row = np.flatnonzero(kept) + part.start
+        chosen = slice(None) if len(row) == len(kept) else kept
+        scores = np.empty((len(row), len(stored)), np.float32)
+        for place, criterion in enumerate(self.spec.quality):
+            scores[:, place] = 0 - stored[place][chosen] if criterion.low else stored[place][chosen]
+        numbers = {name: number for number, name in enumerate(self.domains)}
+        local = [numbers.get(name, -1) for name in read_json(part.stem.with_suffix(".json"))["domains"]]
+        return DocumentTable(
+            domain=np.array(local, np.int32).take(domain[chosen]),
+            scores=scores,
+            tokens=tokens[chosen].copy(),
+            key=document_keys(part.identity, row),
+            row=row,
+            domains=self.domains,
+            criteria=self.criteria,
+        )
+
+    def read(
+        self, part_number: int, rows: NDArray[np.int64], columns: Sequence[str] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """The input's own columns for sorted `rows` of the shard. A dotted name brings its whole top-level column."""
+        return _read(self, self.parts[part_number], np.asarray(rows, np.int64), columns)
+
+    def texts(self, batch: pa.RecordBatch) -> pa.Array:
+        """The text column, as large strings without nulls."""
+        return columns.to_texts(columns.get(batch, self.spec.text), f"Column {self.spec.text!r}")
+
+
+def _read(
+    index: CorpusIndex, part: Part, rows: NDArray[np.int64], names: Sequence[str] | None
+) -> Iterator[pa.RecordBatch]:
+    schema = index.schema
+    if names is not None:
+        paths = {name: columns.resolve(schema, name) for name in names}
+        if absent := [name for name, path in paths.items() if path is None]:
+            raise columns.no_such_column(part.path, absent[0], schema)
+        names = list(dict.fromkeys(path[0] for path in paths.values() if path))
+        schema = pa.schema([schema.field(name) for name in names])
+    for batch in read_rows(Request(part.shard, index.spec.text, names, part.mark), rows, pause=not part.last):
+        yield columns.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, index.spec)), schema)
+
+
+def index_corpus(
+    spec: CorpusSpec, executor: Executor, *, tokenizer: str = defaults.TOKENIZER, avoid: Sequence[str] = ()
+) -> CorpusIndex:
+    """Index the shards that the cache lacks. Documents that share a long run of words with `avoid` are left out."""
+    jobs = _plan(spec, tokenizer, avoid)
+    waiting = [job for job in jobs if not job.done]
+    if waiting and (runs := waiting[0].runs) and not runs.exists():
+        scan.save_runs(runs, collect_runs(avoid))
+    threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
+    scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])
+    pending, summaries = {job.stem for job in waiting}, []
+    with progress("Indexing", sum(job.shard.size or 1 for job in waiting)) as advance:
+        for job in jobs:
+            if job.stem in pending:
+                next(scans)
+                advance(job.shard.size or 1)
+            summaries.append(read_json(job.summary_file))
+            if len(summaries) == min(_SHARDS_TO_FIND_A_COLUMN, len(jobs)):
+                _check_columns(spec, summaries)
+    index = _merge(spec, tokenizer, jobs, summaries)
+    _report(index, summaries)
+    return index
+
+
+def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
+    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=())
+    source = load_tokenizer(tokenizer).path
+    scores = [criterion.column for criterion in spec.quality]
+    settings = [
+        scan.VERSION,
+        spec.text,
+        spec.domain,
+        spec.preset,
+        scores,
+        hashlib.sha256(source.read_bytes()).hexdigest(),
+    ]
+    runs = folder / f"{fingerprint(scan.VERSION, list(avoid))}.npy" if len(avoid) else None
+    jobs = []
+    for shard in stat_all(spec.shards):
+        sides = {name: sidefiles.find(shard.path, name) for name in spec.columns if sidefiles.is_side(name)}
+        key = fingerprint(settings, shard.path, shard.stamp, sides)
+        jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, runs))
+    return jobs
+
+
+def _schema(summaries: list[dict[str, Any]]) -> pa.Schema:
+    distinct = dict.fromkeys(summary["schema"] for summary in summaries)
+    return columns.merge_schemas(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
+
+
+def _check_columns(spec: CorpusSpec, summaries: list[dict[str, Any]]) -> None:
+    found = {name for summary in summaries for name in summary["found"]}
+    if found and (absent := [name for name in spec.columns if name not in found]):
+        if sidefiles.is_side(absent[0]):
+            raise QuadmixError(
+                f"No row of {sidefiles.find(spec.shards[0], absent[0]).path} has {absent[0]}. Check the key."
+            )
+        raise columns.no_such_column(spec.shards[0], absent[0], _schema(summaries))
+
+
+def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]) -> CorpusIndex:
+    totals: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(2 + len(spec.quality), np.int64))
+    parts, alike, contaminated = [], Counter[str](), 0
+    for job, summary in zip(jobs, summaries, strict=True):
+        counts, overlaps = np.array(summary["totals"], np.int64), None
+        if job.overlaps_file and (found := read_json(job.overlaps_file))["documents"]:
+            counts, overlaps = counts - found["totals"], job.overlaps_file
+            contaminated += len(found["documents"])
+        for name, count in zip(summary["domains"], counts, strict=True):
+            totals[name] += count
+        # A shard is known by its first texts, not by its path; shards that begin alike are numbered.
+        identity = int(salt(alike[summary["identity"]], summary["identity"]))
+        alike[summary["identity"]] += 1
+        for batch, part in enumerate(summary["parts"]):
+            span = part["start"], part["stop"], part["bytes"], Mark(*part["mark"])
+            parts.append(
+                Part(job.shard, *span, batch == len(summary["parts"]) - 1, job.stem, batch, identity, overlaps)
+            )
+    domains = tuple(sorted(name for name, total in totals.items() if total[0]))
+    scan.check_domain_count(len(domains), f"Column {spec.domain!r}")
+    if not domains:
+        fault = "overlaps the validation set. Choose another set" if contaminated else "is empty. Check --text"
+        raise QuadmixError(f"Nothing is left to select from {spec.shards[0]} onward: every document {fault}.")
+    documents, tokens, *missing = np.array([totals[name] for name in domains]).T.copy()
+    return CorpusIndex(
+        spec=spec,
+        tokenizer=tokenizer,
+        fingerprint=fingerprint([job.stem.name for job in jobs], spec.quality, jobs[0].runs and jobs[0].runs.name),
+        schema=_schema(summaries),
+        parts=tuple(parts),
+        domains=domains,
+        domain_documents=documents,
+        domain_tokens=tokens,
+        missing_scores=np.array([count.sum() for count in missing], np.int64),
+        empty_documents=sum(part.stop - part.start for part in parts) - contaminated - int(documents.sum()),
+        contaminated_documents=contaminated,
+    )
+
+
+def _report(index: CorpusIndex, summaries: list[dict[str, Any]]) -> None:
+    if index.empty_documents:
+        log.info("Left out for having no text: %s documents.", f"{index.empty_documents:,}")
+    if index.contaminated_documents:
+        count = f"{index.contaminated_documents:,}"
+        log.info("Left out for sharing %d words in a row with the validation set: %s documents.", WORDS, count)
+    for name, count in zip(index.criteria, index.missing_scores, strict=True):
+        if count:
+            log.info("Score %r is missing, and so counts as worst, in %s documents.", name, f"{count:,}")
+    for column in sorted({column for summary in summaries for column in summary["coarse"]}):
+        log.warning("Many values of %r agree to 7 digits and will tie. Shift them or take their logarithm.", column)
+    spellings = Counter(name.lower() for name in index.domains)
+    if twins := [name for name in index.domains if spellings[name.lower()] > 1]:
+        log.warning("Some domains differ only in letter case, and are kept apart: %s.", twins[:6])

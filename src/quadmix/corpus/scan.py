@@ -1,0 +1,259 @@
+"""The pass over one shard, and the files that it leaves in the cache.
+
+KEY.arrow has a batch per part, with each document's domain, scores and token count, and KEY.json describes it.
+KEY.AVOID.json lists the documents that overlap one validation set, so a new set costs no tokenising.
+"""
+
+import base64
+import hashlib
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import awkward as ak
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from quadmix.corpus import columns
+from quadmix.corpus.files import Shard, reading
+from quadmix.corpus.formats import declared_schema, read_all, seeks
+from quadmix.corpus.formats.block import Mark, Request
+from quadmix.corpus.overlap import Runs, overlapping
+from quadmix.corpus.presets import PRESETS
+from quadmix.corpus.sidefiles import SideColumn, is_side
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.errors import QuadmixError
+from quadmix.execution import threaded_map
+from quadmix.storage import atomic, read_json, write_json
+from quadmix.tokenizer import load_tokenizer
+
+VERSION = 1  # part of every key, so files of another version are never opened
+MISSING_DOMAIN = "(missing)"
+ONLY_DOMAIN = "all"
+MAX_DOMAINS = 10_000
+PART_DOCUMENTS = 1 << 18
+PART_BYTES = 128 << 20  # of text, in a file that can seek
+_IDENTITY_TEXTS = 64
+_LARGEST = np.finfo(np.float32).max
+
+
+@dataclass(frozen=True)
+class ScanJob:
+    shard: Shard
+    sides: dict[str, Shard]  # by column
+    layout: CorpusSpec  # without its shards
+    tokenizer: str
+    stem: Path  # FOLDER/KEY
+    runs: Path | None  # AVOID.npy
+    threads: int = 1
+
+    @property
+    def documents_file(self) -> Path:
+        return self.stem.with_suffix(".arrow")
+
+    @property
+    def summary_file(self) -> Path:
+        return self.stem.with_suffix(".json")
+
+    @property
+    def overlaps_file(self) -> Path | None:
+        return self.runs and self.stem.with_suffix(f".{self.runs.stem}.json")
+
+    @property
+    def counted(self) -> bool:
+        return self.summary_file.exists() and self.documents_file.exists()
+
+    @property
+    def done(self) -> bool:
+        return self.counted and (self.overlaps_file is None or self.overlaps_file.exists())
+
+
+def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
+    """Token ids and offsets of large strings without nulls, which are not copied."""
+    _, offsets, data = texts.buffers()
+    bounds = ak.index.Index64(np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1])
+    characters = ak.contents.NumpyArray(np.frombuffer(data or b"", np.uint8), parameters={"__array__": "char"})
+    strings = ak.contents.ListOffsetArray(bounds, characters, parameters={"__array__": "string"})
+    return load_tokenizer(tokenizer).encode(ak.Array(strings))
+
+
+def save_runs(path: Path, runs: Runs) -> None:
+    with atomic(path) as partial, partial.open("wb") as file:
+        np.save(file, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
+
+
+def _load_runs(path: Path) -> Runs:
+    stored = np.asarray(np.load(path, mmap_mode="r"))
+    return Runs(sorted=stored[1 + int(stored[0]) :], bits=stored[1 : 1 + int(stored[0])])
+
+
+def load_part(file: Path, number: int) -> pa.RecordBatch:
+    try:
+        with pa.OSFile(str(file)) as stream:
+            return pa.ipc.open_file(stream).get_batch(number)
+    except (OSError, pa.ArrowException) as error:
+        raise QuadmixError(f"The cached index {file} cannot be read ({error}). Delete it and run again.") from None
+
+
+def scan_shard(job: ScanJob) -> None:
+    """Read the shard once, for whichever of its files are not there yet."""
+    layout, path = job.layout, job.shard.path
+    own = [column for column in layout.columns if not is_side(column)]
+    request = Request(job.shard, layout.text, [layout.text, "id"] if job.counted else [*own, "id"])
+    declared = declared_schema(request)
+    if declared and (absent := [column for column in own if not columns.resolve(declared, column)]):
+        raise columns.no_such_column(path, absent[0], declared)
+    runs = job.runs and _load_runs(job.runs)
+    counting = not job.counted
+
+    def examine(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:
+        texts = columns.to_texts(columns.get(item[1], layout.text), f"{path}: column {layout.text!r}")
+        with reading(path):
+            texts.validate(full=True)
+        tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if counting else None
+        return *item, texts, tokens, np.flatnonzero(overlapping(texts, runs)) if runs else None
+
+    row, overlaps = 0, []
+    with ExitStack() as stack:
+        if counting:
+            writer = _Writer(job, declared, stack.enter_context(atomic(job.documents_file)), stack)
+        for mark, batch, texts, tokens, hits in threaded_map(examine, read_all(request), job.threads):
+            if counting:
+                writer.add(mark, row, batch, texts, tokens)
+            if hits is not None and len(hits):
+                ids = [None if name is None else str(name) for name in columns.get(batch, "id").take(hits).to_pylist()]
+                overlaps += zip((row + hits).tolist(), ids, strict=True)
+            row += len(batch)
+        if counting:
+            summary = writer.finish()
+    if counting:
+        write_json(job.summary_file, summary)
+    if job.overlaps_file:
+        write_json(job.overlaps_file, {"documents": overlaps, "totals": _totals_of(job, [row for row, _ in overlaps])})
+
+
+def _totals(batch: pa.RecordBatch, domains: int) -> NDArray[np.int64]:
+    """[domains, 2 + criteria]: the documents that have text, their tokens and their missing scores."""
+    domain, tokens, *scores = (column.to_numpy() for column in batch.columns)
+    weights = [tokens > 0, tokens, *(np.isnan(score) & (tokens > 0) for score in scores)]
+    return np.stack([np.bincount(domain, weight, domains) for weight in weights], axis=1).astype(np.int64)
+
+
+def _totals_of(job: ScanJob, rows: list[int]) -> NDArray[np.int64]:
+    summary, chosen = read_json(job.summary_file), np.array(rows, np.int64)
+    totals = np.zeros((len(summary["domains"]), 2 + len(job.layout.quality)), np.int64)
+    for number, part in enumerate(summary["parts"]):
+        if len(inside := chosen[(chosen >= part["start"]) & (chosen < part["stop"])]):
+            totals += _totals(load_part(job.documents_file, number).take(inside - part["start"]), len(totals))
+    return totals
+
+
+def spelled_as_asked(schema: pa.Schema, layout: CorpusSpec) -> list[str]:
+    """The schema's names, with the layout's columns in the user's letter case so that all shards agree."""
+    asked = {path[0]: name for name in layout.columns if (path := columns.resolve(schema, name)) and len(path) == 1}
+    return [asked.get(name, name) for name in schema.names]
+
+
+class _Writer:
+    """Gathers a shard's batches into parts, and sums them up."""
+
+    def __init__(self, job: ScanJob, declared: pa.Schema | None, file: Path, stack: ExitStack) -> None:
+        self._job, self._layout, self._declared = job, job.layout, declared
+        self._schema = pa.schema([]) if declared is None else declared
+        self._sides = {column: SideColumn(column, side) for column, side in job.sides.items()}
+        scores = {f"score{number}": pa.float32() for number in range(len(job.layout.quality))}
+        self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores})
+        self._file = stack.enter_context(pa.ipc.new_file(str(file), self._fields))
+        self._domains: dict[str, int] = {}
+        self._totals = np.zeros((0, len(self._fields)), np.int64)
+        self._identity = hashlib.blake2b(digest_size=8)
+        self._parts: list[dict[str, Any]] = []
+        self._pending: list[pa.RecordBatch] = []
+        self._coarse: set[str] = set()
+
+    def add(self, mark: Mark, row: int, batch: pa.RecordBatch, texts: pa.Array, tokens: NDArray[np.int64]) -> None:
+        if self._declared is None:
+            self._schema = columns.merge_schemas([self._schema, batch.schema])
+        for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
+            self._identity.update(text.encode())
+        sides = {name: side.take(columns.get(batch, "id"), texts) for name, side in self._sides.items()}
+
+        def values(column: str) -> tuple[pa.Array, str]:
+            found = sides[column] if column in sides else columns.get(batch, column)
+            return found, f"{self._job.sides.get(column, self._job.shard).path}: column {column!r}"
+
+        if self._layout.domain is None:
+            domain = np.full(len(batch), self._domains.setdefault(ONLY_DOMAIN, 0), np.int32)
+        else:
+            domain = self._number_domains(*values(self._layout.domain))
+        scores = []
+        for criterion in self._layout.quality:
+            exact = columns.to_numbers(*values(criterion.column))
+            scores.append(np.clip(exact, -_LARGEST, _LARGEST).astype(np.float32))
+            if row == 0 and len(np.unique(scores[-1][:4096])) < 0.95 * len(np.unique(exact[:4096])):
+                self._coarse.add(criterion.column)
+        self._append(mark, row, pa.record_batch([domain, tokens.astype(np.int32), *scores], self._fields), texts.nbytes)
+
+    def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:
+        encoded = pc.dictionary_encode(columns.to_labels(values, where), null_encoding="encode")
+        rename = PRESETS[self._layout.preset].rename if self._layout.preset else str
+        names = [(label and rename(label)) or MISSING_DOMAIN for label in encoded.dictionary.to_pylist()]
+        numbers = np.array([self._domains.setdefault(name, len(self._domains)) for name in names], np.int32)
+        check_domain_count(len(self._domains), where)
+        return numbers[encoded.indices.to_numpy()]
+
+    def _append(self, mark: Mark, row: int, batch: pa.RecordBatch, size: int) -> None:
+        can_seek = seeks(self._job.shard.path)
+        for first in range(0, len(batch), PART_DOCUMENTS):
+            piece, start = batch[first : first + PART_DOCUMENTS], row + first
+            part = self._parts[-1] if self._parts else None
+            if (
+                part is None
+                or start + len(piece) - part["start"] > PART_DOCUMENTS
+                or (can_seek and part["bytes"] >= PART_BYTES and start == mark.row)
+            ):
+                self._flush()
+                part = {"start": start, "mark": list(mark if can_seek else Mark()), "bytes": 0}
+                self._parts.append(part)
+            part["stop"], part["bytes"] = start + len(piece), part["bytes"] + size * len(piece) // len(batch)
+            self._pending.append(piece)
+
+    def _flush(self) -> None:
+        if self._pending:
+            batch, self._pending = pa.concat_batches(self._pending), []
+            self._file.write_batch(batch)
+            totals = _totals(batch, len(self._domains))
+            totals[: len(self._totals)] += self._totals
+            self._totals = totals
+
+    def finish(self) -> dict[str, Any]:
+        self._flush()
+        for side in self._sides.values():
+            side.finish()
+        layout = self._layout
+        found = [name for name in layout.columns if columns.resolve(self._schema, name)]
+        if self._parts and layout.text not in found:
+            raise columns.no_such_column(self._job.shard.path, layout.text, self._schema)
+        scores = {criterion.column for criterion in layout.quality} - {layout.text, layout.domain}
+        fields = [  # scores that were saved as text are numbers from here on
+            (name, pa.float64() if name in scores and columns.is_text(kind) else kind)
+            for name, kind in zip(spelled_as_asked(self._schema, layout), self._schema.types, strict=True)
+        ]
+        return {
+            "version": VERSION,
+            "identity": self._identity.hexdigest(),
+            "schema": base64.b64encode(pa.schema(fields).serialize()).decode(),
+            "found": found + [name for name, side in self._sides.items() if side.seen],
+            "coarse": sorted(self._coarse),
+            "domains": list(self._domains),
+            "totals": self._totals,
+            "parts": self._parts,
+        }
+
+
+def check_domain_count(count: int, where: str) -> None:
+    if count > MAX_DOMAINS:
+        raise QuadmixError(f"{where} has over {MAX_DOMAINS:,} distinct values. Give --domain a column of broad labels.")

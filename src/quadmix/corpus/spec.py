@@ -1,0 +1,142 @@
+"""Which files make a corpus, and which of their columns hold the text, the domain and the scores."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quadmix.corpus import sidefiles
+from quadmix.corpus.files import codec, files_under, is_remote, locate, reading, suffix
+from quadmix.corpus.formats import FORMATS
+from quadmix.corpus.presets import PRESETS
+from quadmix.errors import QuadmixError
+from quadmix.progress import log
+
+VERSION = 1
+QUICK_SHARDS = 2
+
+
+@dataclass(frozen=True)
+class Criterion:
+    name: str
+    column: str
+    low: bool = False  # lower is better
+
+
+@dataclass(frozen=True)
+class CorpusSpec:
+    shards: tuple[str, ...]  # absolute paths or URLs, sorted
+    text: str = "text"
+    domain: str | None = None
+    quality: tuple[Criterion, ...] = ()
+    preset: str | None = None  # set if that preset renames the domain column's labels
+    version: int = VERSION
+
+    @property
+    def columns(self) -> list[str]:
+        return [self.text, *([self.domain] if self.domain else []), *(criterion.column for criterion in self.quality)]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self) | {"shards": list(self.shards), "quality": [asdict(entry) for entry in self.quality]}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "CorpusSpec":
+        if saved["version"] > VERSION:
+            raise QuadmixError("This corpus description was written by a newer quadmix. Upgrade quadmix.")
+        quality = tuple(Criterion(**entry) for entry in saved["quality"])
+        return cls(tuple(saved["shards"]), saved["text"], saved["domain"], quality, saved["preset"])
+
+
+def describe_corpus(
+    corpus: str | Path | Sequence[str | Path],
+    *,
+    text: str | None = None,
+    domain: str | None = None,
+    quality: Sequence[str] | None = (),
+    preset: str | None = None,
+    max_shards: int | None = None,
+    seed: int = 0,
+    quick: bool = False,
+    exclude: Path | None = None,
+) -> CorpusSpec:
+    """List the shards and settle the columns. Options win over the preset. Files under `exclude` are not input."""
+    sources = [os.fspath(source) for source in ([corpus] if isinstance(corpus, str | Path) else corpus)]
+    if max_shards is not None and max_shards < 1:
+        raise QuadmixError(f"--max-shards is {max_shards}. Give 1 or more.")
+    if preset is not None and preset not in PRESETS:
+        raise QuadmixError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
+    urls = {name: url for name in sources if name in PRESETS and (url := PRESETS[name].url)}
+    preset = preset or next(iter(urls), None)
+    if quick and max_shards is None and (urls or any(is_remote(source.removeprefix("file://")) for source in sources)):
+        max_shards = QUICK_SHARDS
+    sources = [source for source in sources if source not in urls]
+    for url in urls.values():
+        sources += [url] if max_shards is None else _some_folders(url, max_shards, seed)
+
+    layout = PRESETS[preset] if preset else None
+    domain = domain or (layout.domain if layout else None)
+    criteria = _criteria([quality] if isinstance(quality, str) else quality or (), layout.quality if layout else {})
+    shards = _find_shards(sources, exclude)
+    if max_shards is not None and max_shards < len(shards):
+        log.info("Using a sample of %d shards.", max_shards)
+        shards = _sample(shards, max_shards, seed)
+    renames = layout is not None and domain == layout.domain
+    return CorpusSpec(tuple(shards), text or "text", domain, criteria, preset if renames else None)
+
+
+def _criteria(options: Sequence[str], known: dict[str, str]) -> tuple[Criterion, ...]:
+    """`known` are the preset's criteria, which an option may name by criterion or by column."""
+    names = {column: name for name, column in known.items()}
+    criteria: list[Criterion] = []
+    for option in options or known:
+        column, _, direction = option.rpartition(":")
+        if not column or direction.lower() not in ("low", "high"):
+            column, direction = option, "high"
+        column = known.get(column, column)
+        name = names.get(column) or sidefiles.short_name(column)
+        if name in (criterion.name for criterion in criteria):
+            raise QuadmixError(f"--quality names {name!r} twice. Give each score once.")
+        criteria.append(Criterion(name, column, direction.lower() == "low"))
+    return tuple(criteria)
+
+
+def _find_shards(sources: Sequence[str], exclude: Path | None) -> list[str]:
+    if not sources:
+        raise QuadmixError("No corpus was given. Name its files, folders, globs or URLs.")
+    output = None if exclude is None else Path(exclude).resolve()
+    shards: dict[str, str] = {}  # by real path, so that a file named twice is read once
+    for source in sources:
+        files, named = files_under(source)
+        real = {file: file if is_remote(file) else os.path.realpath(file) for file in files}
+        found = [file for file in files if suffix(file) in FORMATS]
+        if output and found and not (found := [file for file in found if not Path(real[file]).is_relative_to(output)]):
+            raise QuadmixError(f"{source} lies inside the output folder {exclude}. Choose another output folder.")
+        if not named:
+            found = sidefiles.without_side_files(found)
+            # Beside other shards, a plain .json is a manifest or a data set's card.
+            found = [file for file in found if suffix(file) != ".json" or codec(file)] or found
+        if not found:
+            raise QuadmixError(
+                f"{source} {'is not a' if named else 'has no'} corpus file. "
+                f"Give files that end in {', '.join(FORMATS)}; text formats may add .gz or .zst."
+            )
+        for file in sorted(found):
+            shards.setdefault(real[file], file)
+    return sorted(shards.values())
+
+
+def _some_folders(url: str, count: int, seed: int) -> list[str]:
+    """Sample a named corpus's folders first, since listing all its files would take minutes."""
+    with reading(url):
+        system, path = locate(url)
+        entries = system.ls(path, detail=True)
+    folders = sorted(system.unstrip_protocol(entry["name"]) for entry in entries if entry["type"] == "directory")
+    return _sample(folders, count, seed) or [url]
+
+
+def _sample(names: list[str], count: int, seed: int) -> list[str]:
+    """A larger sample with the same seed contains the smaller, so its index is reused."""
+    return [names[place] for place in np.sort(np.random.default_rng(seed).permutation(len(names))[:count])]

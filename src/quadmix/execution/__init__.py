@@ -1,0 +1,41 @@
+"""The one seam through which indexing, proxies and writing run in parallel."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Protocol
+
+from quadmix.errors import QuadmixError
+from quadmix.execution.jobs import Job, Result, threaded_map
+from quadmix.execution.local import LocalExecutor
+
+__all__ = ["Executor", "LocalExecutor", "open_executor", "threaded_map"]
+
+
+class Executor(Protocol):
+    """Jobs are idempotent, picklable, and exchange bulk data through shared storage."""
+
+    workers: int
+
+    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+        """Run array and I/O jobs, only a few ahead of the caller. Results come in the jobs' order."""
+
+    def slots(self, device: str) -> int:
+        """How many model jobs run at once on `device` ("cpu" or "cuda")."""
+
+    def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
+        """Run PyTorch jobs, each with a core or a GPU of its own as `device`. Results come as they finish."""
+
+
+@contextmanager
+def open_executor(workers: int | None = None, ray: str | None = None) -> Iterator[Executor]:
+    """This machine's cores and GPUs, or those of the Ray cluster at the address `ray`."""
+    if workers is not None and workers < 1:
+        raise QuadmixError(f"--workers is {workers}. Give 1 or more.")
+    if ray is None:
+        with closing(LocalExecutor(workers)) as local:
+            yield local
+    else:
+        from quadmix.execution.cluster import RayExecutor
+
+        with closing(RayExecutor(ray, workers)) as cluster:
+            yield cluster

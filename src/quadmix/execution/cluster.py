@@ -1,0 +1,140 @@
+"""The Ray back end. It joins a running cluster whose nodes share this machine's files."""
+
+import logging
+import os
+import pickle
+import socket
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from importlib.metadata import version
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from quadmix.errors import QuadmixError
+from quadmix.execution.jobs import ATTEMPTS, LOOK_AHEAD, Job, Result, run_model_job, worker_died
+from quadmix.storage import cache_dir
+
+try:
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+except ImportError:
+    raise QuadmixError("--ray needs Ray. Install quadmix with its `ray` extra, here and on every node.") from None
+
+_SECONDS_TO_CONNECT = 10
+
+
+class RayExecutor:
+    def __init__(self, address: str, workers: int | None) -> None:
+        self._joined_here = not ray.is_initialized()
+        if self._joined_here:
+            _connect(address)
+        try:
+            self._limit = workers
+            self.workers = self.slots("cpu")
+            _check_nodes()
+        except BaseException:
+            self.close()
+            raise
+
+    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+        return self._run(function, jobs, self._limit or LOOK_AHEAD * self.workers, in_order=True, num_cpus=1)
+
+    def slots(self, device: str) -> int:
+        resource = "CPU" if device == "cpu" else "GPU"
+        if not (count := int(ray.cluster_resources().get(resource, 0))):
+            raise QuadmixError(f"The Ray cluster has no {resource}. Add a node that has one, or change --device.")
+        return min(count, self._limit or count)
+
+    def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
+        self.slots(device)
+        # With no limit every job is queued at once, so that an autoscaler sees the demand.
+        window, gpus = self._limit or len(jobs), int(device == "cuda")
+        return self._run(partial(run_model_job, function), jobs, window, in_order=False, num_cpus=1, num_gpus=gpus)
+
+    def close(self) -> None:
+        if self._joined_here:
+            ray.shutdown()
+
+    def _run(
+        self, function: Callable[[Job], Result], jobs: Sequence[Job], window: int, in_order: bool, **resources: int
+    ) -> Iterator[Result]:
+        shared = ray.put(ray.cloudpickle.dumps(function))  # sent once, since it may hold the index
+        task, place = _task.options(**resources), (Path.cwd(), cache_dir().absolute())
+        submitted = (task.remote(shared, ray.cloudpickle.dumps(job), *place) for job in jobs)
+        running = list(islice(submitted, window))
+        try:
+            while running:
+                done = running[0] if in_order else ray.wait(running)[0][0]
+                result = _result(done)
+                running.remove(done)
+                running.extend(islice(submitted, 1))
+                yield result
+        finally:
+            for abandoned in running if ray.is_initialized() else ():
+                ray.cancel(abandoned, force=True)
+
+
+# max_calls=0 keeps a GPU's worker, which Ray would otherwise replace after every job.
+@ray.remote(max_retries=ATTEMPTS - 1, max_calls=0)
+def _task(function: bytes, job: bytes, folder: Path, cache: Path) -> bytes:
+    """Values travel as plain pickles, since Ray's own would turn arrays read-only. Paths mean what the caller's do."""
+    os.environ["QUADMIX_CACHE"] = str(cache)
+    if folder.is_dir():
+        os.chdir(folder)
+    return ray.cloudpickle.dumps(pickle.loads(function)(pickle.loads(job)))
+
+
+def _result(reference: Any) -> Any:
+    try:
+        return pickle.loads(ray.get(reference))
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
+        raise worker_died() from error
+    except ray.exceptions.RayError as error:
+        raise QuadmixError(f"The Ray cluster failed ({error}). Mend it and run the command again.") from error
+
+
+def _connect(address: str) -> None:
+    host, _, port = address.rpartition(":")
+    if address != "auto" and ("://" in address or not host or not port.isdigit()):
+        raise QuadmixError(f"--ray {address} is not a cluster's address. Give the head's HOST:PORT, or auto.")
+    try:
+        if address != "auto":  # Ray itself would try for minutes
+            socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()
+        ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
+    except Exception as error:
+        raise QuadmixError(
+            f"The Ray cluster at {address} cannot be joined ({error}). "
+            "Start it with `ray start`, and run this command on one of its nodes."
+        ) from error
+
+
+def _check_nodes() -> None:
+    """Every node that takes jobs must have this version of quadmix and see this cache folder."""
+
+    def look(marker: str) -> tuple[str | None, bool]:  # nested, so that a node without quadmix can run it
+        try:
+            return version("quadmix"), Path(marker).exists()
+        except ImportError:
+            return None, False
+
+    cache = cache_dir().absolute()
+    cache.mkdir(parents=True, exist_ok=True)
+    probe = ray.remote(num_cpus=0)(look)
+    with tempfile.NamedTemporaryFile(dir=cache, prefix=".shared-") as marker:
+        answers = {
+            probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)).remote(
+                marker.name
+            ): node["NodeManagerHostname"]
+            for node in ray.nodes()
+            if node["Alive"] and node["Resources"].get("CPU")
+        }
+        for answer, host in answers.items():
+            installed, shared = ray.get(answer)
+            if installed != version("quadmix"):
+                raise QuadmixError(f"The Ray node {host} lacks quadmix {version('quadmix')}. Install it there.")
+            if not shared:
+                raise QuadmixError(f"The Ray node {host} cannot see {cache}. Set QUADMIX_CACHE to shared storage.")

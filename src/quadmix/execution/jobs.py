@@ -1,0 +1,46 @@
+"""What both back ends share."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+from quadmix.errors import QuadmixError
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+ATTEMPTS = 3  # at a job whose worker dies
+LOOK_AHEAD = 2  # jobs begun and not yet taken by the caller, per worker
+
+
+def worker_died() -> QuadmixError:
+    return QuadmixError(
+        f"A worker process died {ATTEMPTS} times on the same job, most often for lack of memory. "
+        "Run the command again with fewer --workers; finished work is kept."
+    )
+
+
+def threaded_map(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
+    """Results in the jobs' order. Threads suffice because Arrow, Numba and the tokenizer release the GIL."""
+    if threads == 1:
+        yield from map(function, jobs)
+        return
+    pool = ThreadPoolExecutor(threads)
+    try:
+        futures = (pool.submit(function, job) for job in jobs)
+        running = deque(islice(futures, LOOK_AHEAD * threads - 1))
+        while running:
+            running.extend(islice(futures, 1))
+            yield running.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_model_job(function: Callable[[Job], Result], job: Job) -> Result:
+    """One thread per job: it is faster than sharing the cores, and the result cannot depend on their number."""
+    import torch
+
+    torch.set_num_threads(1)
+    return function(job)

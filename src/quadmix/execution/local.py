@@ -1,0 +1,115 @@
+"""The local back end: threads for arrays and I/O, and a lasting process per core or GPU for models."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from pathlib import Path
+from typing import Any
+
+from quadmix.errors import QuadmixError
+from quadmix.execution.jobs import ATTEMPTS, Job, Result, run_model_job, threaded_map, worker_died
+from quadmix.progress import log
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+
+
+class LocalExecutor:
+    def __init__(self, workers: int | None = None) -> None:
+        self.workers = workers or _cores()
+        self._limit = workers
+        self._processes: dict[tuple[str, int], Any] = {}  # by device and slot; each is a pool of one
+
+    def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+        return threaded_map(function, jobs, self.workers)
+
+    def slots(self, device: str) -> int:
+        return self.workers if device == "cpu" else len(_gpus()[: self._limit])
+
+    def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
+        waiting = [(job, 1) for job in reversed(jobs)]
+        idle = list(reversed(range(self.slots(device))))
+        running: dict[Future[Result], tuple[int, Job, int]] = {}
+
+        def start_jobs() -> None:
+            while waiting and idle:
+                slot, (job, attempt) = idle.pop(), waiting.pop()
+                running[self._submit(device, slot, function, job)] = slot, job, attempt
+
+        try:
+            start_jobs()
+            while running:
+                future = wait(running, return_when=FIRST_COMPLETED).done.pop()
+                slot, job, attempt = running.pop(future)
+                idle.append(slot)
+                if isinstance(future.exception(), BrokenExecutor):
+                    self._stop(device, slot)
+                    if attempt == ATTEMPTS:
+                        raise worker_died() from future.exception()
+                    log.warning("A worker process died. Its job starts again.")
+                    waiting.append((job, attempt + 1))
+                    start_jobs()
+                else:
+                    result = future.result()
+                    start_jobs()
+                    yield result
+        finally:
+            for slot, _, _ in running.values():
+                self._stop(device, slot)
+
+    def close(self) -> None:
+        for device, slot in list(self._processes):
+            self._stop(device, slot)
+
+    def _submit(self, device: str, slot: int, function: Callable[[Job], Result], job: Job) -> Future[Result]:
+        # Unlike multiprocessing, loky never imports the user's main script again in a worker.
+        from loky import ProcessPoolExecutor
+
+        if (device, slot) not in self._processes:
+            env = _ONE_THREAD | {"CUDA_VISIBLE_DEVICES": _gpus()[slot] if device == "cuda" else ""}
+            self._processes[device, slot] = ProcessPoolExecutor(
+                1, initializer=_follow, initargs=(os.getpid(),), env=env
+            )
+        try:
+            return self._processes[device, slot].submit(run_model_job, function, job)
+        except BrokenExecutor:  # it died while idle
+            self._stop(device, slot)
+            return self._submit(device, slot, function, job)
+
+    def _stop(self, device: str, slot: int) -> None:
+        if process := self._processes.pop((device, slot), None):
+            process.shutdown(kill_workers=True)
+
+
+def _cores() -> int:
+    """The cores that this process may use, within a container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    try:
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+    except (OSError, ValueError):  # no such file, or "max"
+        return cores
+    return min(cores, -(-quota // period))
+
+
+def _gpus() -> list[str]:
+    """The names by which CUDA_VISIBLE_DEVICES knows this process's GPUs."""
+    import torch
+
+    if not (count := torch.cuda.device_count()):
+        raise QuadmixError("PyTorch sees no GPU on this machine. Use --device cpu.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [name.strip() for name in visible.split(",")][:count] if visible else [str(gpu) for gpu in range(count)]
+
+
+def _follow(parent: int) -> None:
+    """In a worker: leave Ctrl-C to the parent, and exit when it is gone, even if it was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.25)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
