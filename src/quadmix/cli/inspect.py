@@ -1,3 +1,87 @@
+from typing import Any
+
 import typer
 
+from quadmix import defaults
+from quadmix.cli import options
+from quadmix.cli.output import emit, print_table
+from quadmix.sizes import format_size
+
 app = typer.Typer()
+
+_ROWS_SHOWN = 60
+
+
+@app.command()
+def inspect(
+    corpus: options.Corpus,
+    text: options.Text = None,
+    domain: options.Domain = None,
+    quality: options.Quality = None,
+    preset: options.Preset = None,
+    max_shards: options.MaxShards = None,
+    tokenizer: options.Tokenizer = defaults.TOKENIZER,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a corpus's columns, domains, tokens and scores, and the flags to use."""
+    from quadmix.commands.inspect import inspect
+
+    result = inspect(
+        corpus,
+        text=text,
+        domain=domain,
+        quality=quality,
+        preset=preset,
+        max_shards=max_shards,
+        tokenizer=tokenizer,
+        seed=seed,
+        workers=workers,
+        ray=ray,
+    )
+    emit(result, as_json, _show)
+
+
+def _show(result: dict[str, Any]) -> None:
+    columns = [
+        (entry["name"], entry["type"], f"{entry['null_share']:.0%}", entry["distinct"] or "", entry["could_be"] or "")
+        for entry in result["columns"]
+    ]
+    _table("Columns, from the first rows", ("Column", "Type", "Null", "Distinct", "Could be"), columns)
+    domains = [
+        (name, f"{entry['documents']:,}", format_size(entry["tokens"]), f"{entry['share']:.1%}")
+        for name, entry in sorted(result["domains"].items(), key=lambda item: -item[1]["tokens"])
+    ]
+    _table("Domains", ("Domain", "Documents", "Tokens", "Share"), domains)
+    scores = [
+        (
+            name + ":low" * (entry["better"] == "low"),
+            *(_figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
+            _figure(entry["largest_tie"], ".0%"),
+            f"{entry['missing']:,}",
+        )
+        for name, entry in result["scores"].items()
+    ]
+    _table("Scores", ("Score", "1%", "Median", "99%", "Largest tie", "Missing"), scores)
+    typer.echo(f"Shards: {result['shards']:,}. Documents: {result['documents']:,}. Tokens: {result['tokens']:,}.")
+    if not scores:
+        typer.echo("No score column was named or found. A recipe needs one: give it with --quality.")
+    if result["flags"]:
+        advice = " (a guess from the columns; add :low to a score where lower is better)" * result["guessed"]
+        typer.echo(f"Flags{advice}:\n  {_printable(result['flags'])}")
+
+
+def _figure(value: float | None, style: str) -> str:
+    return "" if value is None else format(value, style)
+
+
+def _printable(value: object) -> str:
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
+
+
+def _table(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
+    if rows:
+        title += f" ({_ROWS_SHOWN} of {len(rows):,}; --json has all)" * (len(rows) > _ROWS_SHOWN)
+        print_table(title, header, ([*map(_printable, row)] for row in rows[:_ROWS_SHOWN]))

@@ -142,7 +142,7 @@ def _find(run: np.uint64, known: Hashes, bits: Hashes) -> int:
     step = 256
     while (low > 0 and known[low] > run) or (high < len(known) and known[high] <= run):
         low, high, step = max(low - step, 0), min(high + step, len(known)), step * 4
-    place = low + np.searchsorted(known[low:high], run)
+    place = low + int(np.searchsorted(known[low:high], run))
     return place if place < len(known) and known[place] == run else -1
 
 

@@ -10,6 +10,7 @@ class Preset:
     domain: str | None = None
     rename: Callable[[str], str | None] = field(default=str)  # a domain column's label → the domain; None is missing
     url: str | None = None  # where the corpus is, if its name can stand for it
+    telltale: str | None = None  # a column that `inspect` also looks for, where the others have common names
 
 
 # Essential-Web's domains, by the first two digits of a document's Dewey-like code. The order is liujin99/quadmix's.
@@ -57,7 +58,7 @@ PRESETS = {
     "quadmix-preprocessed": Preset(
         {name: f"qs_{score}" for name, score in _ESSENTIAL_SCORES.items()}, "domain", _BY_NUMBER.get
     ),
-    "fineweb-edu": Preset({"fineweb_edu": "score", "english": "language_score"}),
+    "fineweb-edu": Preset({"fineweb_edu": "score", "english": "language_score"}, telltale="int_score"),
     "dclm": Preset({"dclm": "fasttext_openhermes_reddit_eli5_vs_rw_v2_bigram_200k_train_prob"}),
     "dclm-parquet": Preset({"dclm": "fasttext_score"}),
     "weborganizer": Preset({"dclm": "@scores_dclm-fasttext", "fineweb_edu": "@scores_fineweb-edu"}, "@domains_topics"),

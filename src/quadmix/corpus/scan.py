@@ -116,7 +116,8 @@ def scan_shard(job: ScanJob) -> None:
         tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if counting else None
         return *item, texts, tokens, np.flatnonzero(overlapping(texts, runs)) if runs else None
 
-    row, overlaps = 0, []
+    row = 0
+    overlaps: list[tuple[int, str | None]] = []
     with ExitStack() as stack:
         if counting:
             writer = _Writer(job, declared, stack.enter_context(atomic(job.documents_file)), stack)

@@ -1,6 +1,7 @@
 """Columns kept outside the shard, in files that mirror `documents/` row for row.
 
-`@attributes/NAME/KEY` is a Dolma attribute. `@FOLDER` is a NumPy array per shard, as WebOrganizer stores them.
+`@attributes/NAME/KEY` is a Dolma attribute, and `@attributes/NAME/KEY.coverage` the share of the text that its spans
+cover. `@FOLDER` is a NumPy array per shard, as WebOrganizer stores them.
 """
 
 import io
@@ -17,6 +18,7 @@ from quadmix.corpus.formats.block import Request
 from quadmix.errors import QuadmixError
 
 _DOLMA = "@attributes/"
+_COVERAGE = ".coverage"
 
 
 def is_side(column: str) -> bool:
@@ -56,7 +58,8 @@ class SideColumn:
 
     def __init__(self, column: str, file: Shard) -> None:
         self._path, self._dolma = file.path, column.startswith(_DOLMA)
-        self._column = f"attributes.{short_name(column)}" if self._dolma else "value"
+        self._column = f"attributes.{short_name(column).removesuffix(_COVERAGE)}" if self._dolma else "value"
+        self._coverage = self._dolma and column.endswith(_COVERAGE)
         self._batches = (batch for _, batch in read_all(Request(file, "id"))) if self._dolma else _array(file)
         self._left: pa.RecordBatch | None = None
         self.seen = False
@@ -74,7 +77,8 @@ class SideColumn:
                 raise self._mismatch("other ids than its shard, or another order")
             self.seen |= columns.resolve(piece.schema, self._column) is not None
             values = columns.get(piece, self._column)
-            pieces.append(self._coverage(values, texts[here]) if pa.types.is_list(values.type) else values)
+            spans = self._coverage or pa.types.is_list(values.type)
+            pieces.append(self._reduce(values, texts[here]) if spans else values)
             done += len(piece)
         batches = [pa.record_batch({"value": values}) for values in pieces]
         schema = columns.merge_schemas(batch.schema for batch in batches)
@@ -84,18 +88,19 @@ class SideColumn:
         if self._left or next(self._batches, None):
             raise self._mismatch("more rows than its shard")
 
-    def _coverage(self, spans: pa.Array, texts: pa.Array) -> pa.Array:
-        """The mean of [start, end, score] spans over a document's characters; those outside any span count 0."""
-        flat = spans.flatten()
-        if len(flat) and not (pa.types.is_list(flat.type) and pc.all(pc.equal(flat.value_lengths(), 3)).as_py()):
-            raise QuadmixError(f"{self._path}: {self._column} must hold a number or [start, end, score] spans.")
-        numbers = columns.to_numbers(flat.flatten(), self._path) if len(flat) else np.empty(0)
-        start, end, score = numbers.reshape(-1, 3).T
+    def _reduce(self, spans: pa.Array, texts: pa.Array) -> pa.Array:
+        """One number from each document's [start, end, score] spans: their mean score by length, or their coverage."""
+        try:
+            spans = spans.cast(pa.list_(pa.list_(pa.float64(), 3)))
+        except pa.ArrowException:
+            raise QuadmixError(f"{self._path}: {self._column} does not hold [start, end, score] spans.") from None
+        start, end, score = spans.flatten().flatten().to_numpy(zero_copy_only=False).reshape(-1, 3).T
         document = np.repeat(np.arange(len(spans)), spans.value_lengths().fill_null(0))
-        length = np.maximum(pc.utf8_length(texts).to_numpy(), 1).astype(np.float64)
-        np.maximum.at(length, document, end)
-        means = np.bincount(document, score * ((end - start) / length[document]), len(spans))
-        return pa.array(means, pa.float64(), mask=spans.is_null().to_numpy(zero_copy_only=False))
+        covered = np.bincount(document, end - start, len(spans))
+        if self._coverage:
+            return pa.array(covered / np.maximum(pc.utf8_length(texts).to_numpy(), 1))
+        means = np.bincount(document, score * (end - start), len(spans)) / np.maximum(covered, 1)
+        return pa.array(means, mask=spans.is_null().to_numpy(zero_copy_only=False))
 
     def _mismatch(self, fault: str) -> QuadmixError:
         return QuadmixError(f"{self._path} has {fault}. A side file must match row for row; make it again.")

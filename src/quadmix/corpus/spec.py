@@ -11,7 +11,7 @@ import numpy as np
 from quadmix.corpus import sidefiles
 from quadmix.corpus.files import codec, files_under, is_remote, locate, reading, suffix
 from quadmix.corpus.formats import FORMATS
-from quadmix.corpus.presets import PRESETS
+from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
 
@@ -76,14 +76,20 @@ def describe_corpus(
     for url in urls.values():
         sources += [url] if max_shards is None else _some_folders(url, max_shards, seed)
 
-    layout = PRESETS[preset] if preset else None
-    domain = domain or (layout.domain if layout else None)
-    criteria = _criteria([quality] if isinstance(quality, str) else quality or (), layout.quality if layout else {})
     shards = _find_shards(sources, exclude)
     if max_shards is not None and max_shards < len(shards):
-        log.info("Using a sample of %d shards.", max_shards)
+        log.info("Using a sample of %d shards. --max-shards sets how many.", max_shards)
         shards = _sample(shards, max_shards, seed)
-    renames = layout is not None and domain == layout.domain
+    return with_columns(shards, text=text, domain=domain, quality=quality, preset=preset)
+
+
+def with_columns(
+    shards: Sequence[str], *, text: str | None, domain: str | None, quality: Sequence[str] | None, preset: str | None
+) -> CorpusSpec:
+    layout = PRESETS[preset] if preset else Preset({})
+    domain = domain or layout.domain
+    criteria = _criteria([quality] if isinstance(quality, str) else quality or (), layout.quality)
+    renames = domain is not None and domain == layout.domain
     return CorpusSpec(tuple(shards), text or "text", domain, criteria, preset if renames else None)
 
 

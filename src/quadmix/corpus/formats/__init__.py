@@ -2,7 +2,7 @@
 
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from itertools import chain
 
 import numpy as np
@@ -35,7 +35,7 @@ def declared_schema(request: Request) -> pa.Schema | None:
         return None if schema is None else schema(request)
 
 
-def read_all(request: Request) -> Iterator[tuple[Mark, pa.RecordBatch]]:
+def read_all(request: Request) -> Generator[tuple[Mark, pa.RecordBatch]]:
     """Every batch, with the mark of its block."""
     with reading(request.shard.path):
         for block in FORMATS[suffix(request.shard.path)].blocks(request):

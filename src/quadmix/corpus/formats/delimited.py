@@ -73,8 +73,10 @@ def _header(request: Request) -> tuple[int, str, list[str]]:
         cells = next(csv.reader([line.decode("utf-8-sig", "replace")], delimiter=separator, skipinitialspace=True), [])
         if any(names := [cell.strip() for cell in cells]):
             readings.append((end, separator, names))
+    if not readings:
+        return 0, ",", []
     headers = [reading for reading in readings if request.text.lower() in map(str.lower, reading[2])]
-    header = headers[0] if headers else max(readings[:4], key=lambda reading: len(reading[2]), default=(0, ",", []))
+    header = headers[0] if headers else max(readings[:4], key=lambda reading: len(reading[2]))
     if repeated := [name for name in header[2] if name and header[2].count(name) > 1]:
         raise QuadmixError(f"{request.shard.path} has two columns named {repeated[0]!r}. Rename one.")
     return header

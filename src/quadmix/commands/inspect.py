@@ -1,0 +1,65 @@
+"""`quadmix inspect`: what a corpus holds, and the flags that describe it."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from quadmix import defaults
+from quadmix.corpus import survey
+from quadmix.corpus.index import index_corpus
+from quadmix.corpus.spec import describe_corpus, with_columns
+from quadmix.execution import open_executor
+
+
+def inspect(
+    corpus: str | Path | Sequence[str | Path],
+    *,
+    text: str | None = None,
+    domain: str | None = None,
+    quality: Sequence[str] | None = None,
+    preset: str | None = None,
+    max_shards: int | None = None,
+    tokenizer: str = defaults.TOKENIZER,
+    seed: int = 0,
+    workers: int | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Index a corpus and describe it. With no domain, score or preset given, they are guessed from the columns.
+
+    A remote corpus is sampled as by `run --quick`, unless `max_shards` is given.
+    """
+    spec = describe_corpus(
+        corpus, text=text, domain=domain, quality=quality, preset=preset, max_shards=max_shards, seed=seed, quick=True
+    )
+    found = survey.survey_columns(spec)
+    text, preset = text or survey.suggest_text(found), preset or spec.preset
+    if guessed := not (domain or quality or preset):
+        preset = survey.matching_preset(found)
+        if preset is None:
+            domain = survey.suggest_domain(found)
+            quality = [column.name for column in found if column.could_be == "quality"]
+    spec = with_columns(spec.shards, text=text, domain=domain, quality=quality, preset=preset)
+    with open_executor(workers, ray) as executor:
+        index = index_corpus(spec, executor, tokenizer=tokenizer)
+        scores = survey.score_distributions(index, executor)
+
+    options = [("--preset", preset), ("--text", text), ("--domain", domain)]
+    options += [("--quality", name) for name in ([quality] if isinstance(quality, str) else quality or ())]
+    tokens = int(index.domain_tokens.sum())
+    return {
+        "shards": len(spec.shards),
+        "documents": int(index.domain_documents.sum()),
+        "empty_documents": index.empty_documents,
+        "tokens": tokens,
+        "tokenizer": tokenizer,
+        "columns": [asdict(column) for column in found],
+        "domains": {
+            name: {"documents": int(documents), "tokens": int(count), "share": int(count) / tokens}
+            for name, documents, count in zip(index.domains, index.domain_documents, index.domain_tokens, strict=True)
+        },
+        "scores": scores,
+        "flags": shlex.join(word for flag, value in options if value for word in (flag, value)),
+        "guessed": guessed,
+    }

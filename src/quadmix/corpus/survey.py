@@ -1,0 +1,124 @@
+"""A first look at a corpus: its columns, what each might be for, and how its scores are spread."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from quadmix.corpus import columns
+from quadmix.corpus.files import stat_all
+from quadmix.corpus.formats import read_all
+from quadmix.corpus.formats.block import Request
+from quadmix.corpus.hashing import uniform
+from quadmix.corpus.index import CorpusIndex
+from quadmix.corpus.presets import PRESETS
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor
+
+PERCENTILES = (0, 1, 25, 50, 75, 99, 100)
+_SHARDS, _ROWS = 4, 2000  # looked at, for the columns
+_SCORED_DOCUMENTS = 500_000  # behind the percentiles
+_LABELS = 64  # the most that a suggested domain column has
+_DOMAIN_WORDS = ("domain", "source", "topic", "category", "subset", "label")
+_SCORE_WORDS = ("score", "quality", "rating")
+_NOT_SCORE_WORDS = {"id", "idx", "index", "count", "tokens", "row", "shard", "timestamp", "date", "year"}
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    null_share: float
+    distinct: int | None  # among the rows looked at
+    mean_length: float  # of text, in characters
+    could_be: str | None  # "text", "domain" or "quality"
+
+
+def survey_columns(spec: CorpusSpec) -> list[Column]:
+    """The columns of the first rows of a few shards, spread over the corpus."""
+    batches = []
+    for shard in stat_all(spec.shards)[:: -(-len(spec.shards) // _SHARDS)]:
+        with closing(read_all(Request(shard, spec.text))) as reader:
+            batches += [first[1][:_ROWS]] if (first := next(reader, None)) else []
+    if not batches:
+        return []
+    schema = columns.merge_schemas(batch.schema for batch in batches)
+    sample = pa.concat_batches([columns.conform(batch, schema) for batch in batches])
+    return [_describe(name, columns.get(sample, name)) for name, _ in columns.leaves(schema)]
+
+
+def _describe(name: str, values: pa.Array) -> Column:
+    text, role = columns.is_text(values.type), None
+    distinct = pc.count_distinct(values).as_py() if text or columns.is_number(values.type) else None
+    length = (pc.mean(pc.utf8_length(values)).as_py() or 0.0) if text else 0.0
+    words = set(name.lower().replace(".", "_").split("_"))
+    if distinct and not words & _NOT_SCORE_WORDS:
+        few = 1 < distinct <= min(_LABELS, len(values) // 2)
+        if not _holds_numbers(values):
+            role = "domain" if few and length < 50 else "text" if length >= 50 else None
+        elif few and words & set(_DOMAIN_WORDS) and not words & set(_SCORE_WORDS):
+            role = "domain"
+        elif distinct > 1 and (not pa.types.is_integer(values.type) or words & set(_SCORE_WORDS)):
+            role = "quality"
+    return Column(name, str(values.type), values.null_count / len(values), distinct, length, role)
+
+
+def _holds_numbers(values: pa.Array) -> bool:
+    try:
+        columns.to_numbers(values, "")
+    except QuadmixError:
+        return False
+    return True
+
+
+def matching_preset(found: list[Column]) -> str | None:
+    names = {column.name for column in found}
+    for name, preset in PRESETS.items():
+        if {*preset.quality.values(), *filter(None, [preset.domain, preset.telltale])} <= names:
+            return name
+    return None
+
+
+def suggest_text(found: list[Column]) -> str | None:
+    """None if the default will do."""
+    if not found or any(column.name.strip().lower() == "text" for column in found):
+        return None
+    return max(found, key=lambda column: column.mean_length).name
+
+
+def suggest_domain(found: list[Column]) -> str | None:
+    def doubt(column: Column) -> tuple[bool, float]:
+        return not any(word in column.name.lower() for word in _DOMAIN_WORDS), column.null_share
+
+    labels = [column for column in found if column.could_be == "domain" and column.name.lower() != "text"]
+    return min(labels, key=doubt).name if labels else None
+
+
+def score_distributions(index: CorpusIndex, executor: Executor) -> dict[str, dict[str, Any]]:
+    """Per criterion, as stored: percentiles of a uniform sample, and the share of it that has the commonest value."""
+    share = _SCORED_DOCUMENTS / int(index.domain_documents.sum())
+    scores = np.concatenate(list(executor.map(partial(_some_scores, index, share), range(len(index.parts)))))
+    spread = {}
+    for criterion, column, missing in zip(index.spec.quality, scores.T, index.missing_scores, strict=True):
+        values = column[~np.isnan(column)].astype(np.float64)
+        values = 0 - values if criterion.low else values
+        percentiles = np.percentile(values, PERCENTILES).tolist() if len(values) else [None] * len(PERCENTILES)
+        spread[criterion.name] = {
+            "column": criterion.column,
+            "better": "low" if criterion.low else "high",
+            "missing": int(missing),
+            "percentiles": dict(zip(map(str, PERCENTILES), percentiles, strict=True)),
+            "largest_tie": float(np.unique(values, return_counts=True)[1].max() / len(values)) if len(values) else None,
+        }
+    return spread
+
+
+def _some_scores(index: CorpusIndex, share: float, number: int) -> NDArray[np.float32]:
+    table = index.table(number)
+    return table.scores if share >= 1 else table.scores[uniform(table.key, 0, "survey") < share]
