@@ -1,0 +1,1 @@
+"""Regression and search on tables of runs that were trained elsewhere."""
