@@ -74,6 +74,13 @@ def to_texts(values: pa.Array, where: str) -> pa.Array:
     return texts.fill_null("") if texts.null_count else texts
 
 
+def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
+    """The bytes of large strings, not copied, and the offsets [texts + 1] into them."""
+    _, offsets, data = texts.buffers()
+    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
+    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds.copy()
+
+
 def to_labels(values: pa.Array, where: str) -> pa.Array:
     """As trimmed strings, with a null for a blank or NaN. The label of 3.0 is "3"."""
     if pa.types.is_nested(values.type):

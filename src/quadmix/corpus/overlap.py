@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from quadmix.corpus.columns import text_buffers
 from quadmix.corpus.hashing import mix
 
 WORDS = 13
@@ -26,6 +27,8 @@ _LEAVING = np.uint64(pow(int(_BASE), WORDS, 2**64))
 _ZERO, _ONE = np.uint64(0), np.uint64(1)
 
 Hashes = NDArray[np.uint64]
+# UTF-8 bytes, their offsets, and room for the longest text's words and runs.
+_Texts = tuple[NDArray[np.uint8], NDArray[np.int64], Hashes, Hashes]
 
 
 def _byte_codes() -> Hashes:
@@ -49,23 +52,30 @@ class Runs(NamedTuple):
 
 
 def collect_runs(texts: Sequence[str]) -> Runs:
-    hashes, ends = _telling_runs(*_buffers(pa.array(list(dict.fromkeys(texts)), pa.large_string())))
-    distinct, counts = np.unique(hashes, return_counts=True)
-    if len(common := distinct[counts >= _TEMPLATE_TEXTS]):
-        templates = common[_only_in_short_stretches(hashes, ends, common, _filter(common))]
-        distinct = np.delete(distinct, np.searchsorted(distinct, templates))
-    return Runs(distinct, _filter(distinct))
+    strings = pa.array(list(dict.fromkeys(texts)), pa.large_string())
+    hashes, ends = np.empty(strings.nbytes // 2, np.uint64), np.zeros(len(strings), np.int64)
+    _telling_runs(_prepare(strings), np.empty(_DISTINCT_WORDS, np.uint64), hashes, ends)
+    distinct, counts = np.unique(hashes[: ends.max(initial=0)], return_counts=True)
+    if len(common := np.flatnonzero(counts >= _TEMPLATE_TEXTS)):
+        passage = np.zeros(len(common), np.bool_)
+        _mark_passages(hashes, ends, distinct[common], passage)
+        distinct = np.delete(distinct, common[~passage])
+    bits = np.zeros(1 << (len(distinct) // 3 + 1023).bit_length(), np.uint64)  # over 20 bits a run
+    _fill_filter(distinct, bits)
+    return Runs(distinct, bits)
 
 
 def overlapping(texts: pa.Array, runs: Runs) -> NDArray[np.bool_]:
     """Which of the large strings `texts` contain one of the runs."""
-    return _overlapping(*_buffers(texts), runs.sorted, runs.bits)
+    found = np.zeros(len(texts), np.bool_)
+    _mark_overlaps(_prepare(texts), runs.sorted, runs.bits, found)
+    return found
 
 
-def _buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds.copy()
+def _prepare(texts: pa.Array) -> _Texts:
+    data, offsets = text_buffers(texts)
+    words, runs = np.empty((2, np.diff(offsets).max(initial=0) // 2 + 2), np.uint64)
+    return data, offsets, words, runs
 
 
 @numba.njit(cache=True, nogil=True)
@@ -120,61 +130,45 @@ def _slot(run: np.uint64, size: int) -> tuple[np.uint64, np.uint64]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _filter(runs: Hashes) -> Hashes:
-    size = 1024
-    while size * 3 < len(runs):
-        size *= 2
-    bits = np.zeros(size, np.uint64)
+def _fill_filter(runs: Hashes, bits: Hashes) -> None:
     for run in runs:
-        slot, mask = _slot(run, size)
+        slot, mask = _slot(run, len(bits))
         bits[slot] |= mask
-    return bits
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
-def _find(run: np.uint64, known: Hashes, bits: Hashes) -> int:
-    """The run's place in `known`, or -1."""
-    slot, mask = _slot(run, len(bits))
-    if bits[slot] & mask != mask:
-        return -1
-    # Hashes are uniform, so the place is near its share of the range: gallop out from there.
+@numba.njit(cache=True, nogil=True)
+def _find(run: np.uint64, known: Hashes) -> int:
+    """The run's place in `known`, or -1. Hashes are uniform, so the search starts at its share of their range."""
     low = high = int(float(run >> np.uint64(32)) * 2.0**-32 * len(known))
     step = 256
     while (low > 0 and known[low] > run) or (high < len(known) and known[high] <= run):
         low, high, step = max(low - step, 0), min(high + step, len(known)), step * 4
-    place = low + int(np.searchsorted(known[low:high], run))
-    return place if place < len(known) and known[place] == run else -1
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if known[middle] <= run else (low, middle)
+    return low if low < len(known) and known[low] == run else -1
 
 
 @numba.njit(cache=True, nogil=True)
-def _scratch(offsets: NDArray[np.int64]) -> tuple[Hashes, Hashes]:
-    longest = np.diff(offsets).max() if len(offsets) > 1 else 0
-    return np.empty(longest // 2 + 2, np.uint64), np.empty(longest // 2 + 2, np.uint64)
-
-
-@numba.njit(cache=True, nogil=True)
-def _overlapping(data: NDArray[np.uint8], offsets: NDArray[np.int64], known: Hashes, bits: Hashes) -> NDArray[np.bool_]:
-    words, runs = _scratch(offsets)
-    found = np.zeros(len(offsets) - 1, np.bool_)
+def _mark_overlaps(texts: _Texts, known: Hashes, bits: Hashes, found: NDArray[np.bool_]) -> None:
+    data, offsets, words, runs = texts
     for text in range(len(found)):
         suspects = 0
         for place in range(_runs(words, _words(data[offsets[text] : offsets[text + 1]], words), runs)):
             slot, mask = _slot(runs[place], len(bits))  # no branch here, so that the cache misses overlap
             words[suspects] = runs[place]
             suspects += bits[slot] & mask == mask
-        for run in words[:suspects]:
-            if _find(run, known, bits) >= 0:
+        for place in range(suspects):
+            if _find(words[place], known) >= 0:
                 found[text] = True
                 break
-    return found
 
 
 @numba.njit(cache=True, nogil=True)
-def _telling_runs(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tuple[Hashes, NDArray[np.int64]]:
-    """The runs with enough distinct words, text after text, and where each text's end."""
-    words, runs = _scratch(offsets)
-    kept, ends, total = np.empty(len(data) // 2 + len(offsets), np.uint64), np.empty(len(offsets) - 1, np.int64), 0
-    seen = np.empty(_DISTINCT_WORDS, np.uint64)
+def _telling_runs(texts: _Texts, seen: Hashes, kept: Hashes, ends: NDArray[np.int64]) -> None:
+    """Fill `kept` with the runs of len(seen) distinct words, text after text, and `ends` with each text's end."""
+    data, offsets, words, runs = texts
+    total = 0
     for text in range(len(ends)):
         for place in range(_runs(words, _words(data[offsets[text] : offsets[text + 1]], words), runs)):
             distinct = 0
@@ -185,24 +179,21 @@ def _telling_runs(data: NDArray[np.uint8], offsets: NDArray[np.int64]) -> tuple[
                     new &= seen[earlier] != word
                 seen[distinct] = word
                 distinct += new
-                if distinct == _DISTINCT_WORDS:
+                if distinct == len(seen):
                     kept[total] = runs[place]
                     total += 1
                     break
         ends[text] = total
-    return kept[:total], ends
 
 
 @numba.njit(cache=True, nogil=True)
-def _only_in_short_stretches(runs: Hashes, ends: NDArray[np.int64], common: Hashes, bits: Hashes) -> NDArray[np.bool_]:
-    """Which common runs never lie in a passage's length of consecutive common runs."""
-    short = np.ones(len(common), np.bool_)
+def _mark_passages(runs: Hashes, ends: NDArray[np.int64], common: Hashes, passage: NDArray[np.bool_]) -> None:
+    """Mark the common runs that lie in a passage's length of consecutive common runs."""
     first = 0
     for end in ends:
         for place in range(first, end + 1):
-            if place == end or _find(runs[place], common, bits) < 0:
+            if place == end or _find(runs[place], common) < 0:
                 if place - first + WORDS - 1 >= _PASSAGE_WORDS:
-                    for run in runs[first:place]:
-                        short[_find(run, common, bits)] = False
+                    for inside in range(first, place):
+                        passage[_find(runs[inside], common)] = True
                 first = min(place + 1, end)
-    return short

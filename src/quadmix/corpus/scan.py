@@ -73,10 +73,9 @@ class ScanJob:
 
 def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
     """Token ids and offsets of large strings without nulls, which are not copied."""
-    _, offsets, data = texts.buffers()
-    bounds = ak.index.Index64(np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1])
-    characters = ak.contents.NumpyArray(np.frombuffer(data or b"", np.uint8), parameters={"__array__": "char"})
-    strings = ak.contents.ListOffsetArray(bounds, characters, parameters={"__array__": "string"})
+    data, offsets = columns.text_buffers(texts)
+    characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
+    strings = ak.contents.ListOffsetArray(ak.index.Index64(offsets), characters, parameters={"__array__": "string"})
     return load_tokenizer(tokenizer).encode(ak.Array(strings))
 
 
@@ -86,7 +85,7 @@ def save_runs(path: Path, runs: Runs) -> None:
 
 
 def _load_runs(path: Path) -> Runs:
-    stored = np.asarray(np.load(path, mmap_mode="r"))
+    stored = np.asarray(np.load(path, mmap_mode="c"))
     return Runs(sorted=stored[1 + int(stored[0]) :], bits=stored[1 : 1 + int(stored[0])])
 
 

@@ -81,6 +81,7 @@ class RayExecutor:
 def _task(function: bytes, job: bytes, folder: Path, cache: Path) -> bytes:
     """Values travel as plain pickles, since Ray's own would turn arrays read-only. Paths mean what the caller's do."""
     os.environ["QUADMIX_CACHE"] = str(cache)
+    os.environ.setdefault("RAYON_NUM_THREADS", "1")  # the tokenizer's; a job has one core
     if folder.is_dir():
         os.chdir(folder)
     return ray.cloudpickle.dumps(pickle.loads(function)(pickle.loads(job)))

@@ -13,7 +13,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, Job, Result, run_model_job, threaded_map, worker_died
 from quadmix.progress import log
 
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 
 
 class LocalExecutor:

@@ -1,6 +1,7 @@
 """CSV and TSV. Every cell is read as text, so that an id or a code such as 007 stays as it is."""
 
 import csv
+import re
 from collections.abc import Iterator
 from functools import partial, reduce
 from itertools import product
@@ -25,6 +26,7 @@ def delimited_blocks(request: Request) -> Iterator[Block]:
     skipped, separator, names = _header(request)
     if not names:
         return
+    quote = separator != "\t" or _quotes_cells(request, skipped)
     named = [name for name in names if name]
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
@@ -35,8 +37,13 @@ def delimited_blocks(request: Request) -> Iterator[Block]:
         try:
             reader = pyarrow.csv.open_csv(
                 stream,
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=4 * BLOCK_BYTES, column_names=names),
-                pyarrow.csv.ParseOptions(separator, newlines_in_values=True, invalid_row_handler=skip_if_blank),
+                pyarrow.csv.ReadOptions(use_threads=False, block_size=2 * BLOCK_BYTES, column_names=names),
+                pyarrow.csv.ParseOptions(
+                    delimiter=separator,
+                    quote_char=quote and '"',
+                    newlines_in_values=True,
+                    invalid_row_handler=skip_if_blank,
+                ),
                 pyarrow.csv.ConvertOptions(
                     column_types=dict.fromkeys(named, pa.string()),
                     include_columns=named,
@@ -59,6 +66,14 @@ def delimited_blocks(request: Request) -> Iterator[Block]:
 
 def _load(batch: pa.RecordBatch, rows: Rows | None) -> list[pa.RecordBatch]:
     return [batch if rows is None else batch.take(rows)]
+
+
+def _quotes_cells(request: Request, skipped: int) -> bool:
+    """Many TSV files quote nothing. Their texts' own quotation marks show it by breaking CSV's rules."""
+    with open_shard(request.shard) as stream:
+        head = stream.read(BLOCK_BYTES)[skipped:]
+    cell = rb'(?:"(?:[^"]++|"")*+(?:"|\Z)|[^"\t\r\n][^\t\r\n]*+)?'
+    return re.fullmatch(rb"(?:%b(?:[\t\r\n]|\Z))*+" % cell, head) is not None
 
 
 def _header(request: Request) -> tuple[int, str, list[str]]:
