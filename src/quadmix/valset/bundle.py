@@ -1,6 +1,7 @@
 """An eval bundle: `core.yaml`, which lists the tasks, and their files under `eval_data/`."""
 
 import zipfile
+import zlib
 from collections.abc import Iterator
 from importlib.resources.abc import Traversable
 from pathlib import Path, PurePosixPath
@@ -53,7 +54,7 @@ def bundle_tasks(path: Path) -> list[BundleTask]:
             delimiter = entry.get("continuation_delimiter")
             task = BundleTask(label, category, file, _EXTRACTORS[kind], " " if delimiter is None else str(delimiter))
             tasks.setdefault(str(uri), task)
-    except (yaml.YAMLError, UnicodeError, KeyError, TypeError) as error:
+    except (yaml.YAMLError, UnicodeError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise QuadmixError(
             f"{listing} is not a list of tasks ({' '.join(str(error).split())}). It must be UTF-8 YAML with "
             "icl_tasks, each with label, dataset_uri and icl_task_type."
@@ -68,12 +69,22 @@ def bundle_items(tasks: list[BundleTask]) -> Iterator[items.Item]:
         yield from read_items(task.file, task.label, task.extractor, task.delimiter)
 
 
+def bundle_files(path: Path) -> list[Path]:
+    """The files on disk that a bundle is read from."""
+    if path.is_file():
+        return [path]
+    return [Path(str(file)) for file in (_root(path) / "core.yaml", *(task.file for task in bundle_tasks(path)))]
+
+
 def is_bundle(path: Path) -> bool:
     return path.suffix.lower() == ".zip" or any((path / inner / "core.yaml").is_file() for inner in ("", "eval_bundle"))
 
 
 def _root(path: Path) -> Traversable:
-    top: Traversable = zipfile.Path(path) if zipfile.is_zipfile(path) else path
+    try:
+        top: Traversable = zipfile.Path(path) if path.is_file() else path
+    except zipfile.BadZipFile:
+        raise QuadmixError(f"{path} is not a whole zip file. Give the eval bundle's folder or zip file.") from None
     for root in (top, top / "eval_bundle"):
         if (root / "core.yaml").is_file():
             return root

@@ -56,6 +56,17 @@ def cap_documents(
     return np.sort(np.concatenate(chosen))
 
 
+def split_documents(items: list[Item], task: NDArray[np.int32]) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
+    """The passages and sides of items that are all kept, in their own order."""
+    passage, held_out = np.zeros(len(items), dtype=np.uint64), np.zeros(len(items), dtype=bool)
+    for place in np.unique(task):
+        members, reservoir = np.flatnonzero(task == place), _Reservoir("", cap=0, seed=0)
+        for member in members.tolist():
+            reservoir.add(items[member])
+        passage[members], held_out[members] = reservoir.split()
+    return passage, held_out
+
+
 def hold_out(passages: NDArray[np.uint64]) -> NDArray[np.bool_]:
     """The passages with the lowest hashes, as near to a fifth of the items as whole passages come.
 
@@ -78,8 +89,11 @@ class _Reservoir:
         self.size = 2 * cap + 200  # enough to fill the cap from both sides of the split
         self.kept: list[tuple[float, int, Item]] = []
         self.passages, self.contexts = array("Q"), array("Q")
+        self.given: dict[int, bool] = {}  # sides that the source has chosen, by row
 
     def add(self, item: Item) -> None:
+        if item.held_out is not None:
+            self.given[len(self.passages)] = item.held_out
         self.kept.append((self.lottery.random(), len(self.passages), item))
         text = item.context or item.continuation
         self.passages.append(_hash(item.passage))
@@ -87,11 +101,16 @@ class _Reservoir:
         if self.cap and len(self.kept) > 2 * self.size:
             self.kept = sorted(self.kept)[: self.size]
 
-    def drawn(self) -> list[tuple[Item, int, bool]]:
+    def split(self) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         passages = np.array(self.passages, dtype=np.uint64)
         if (passages == passages[0]).all():  # what all items share is an instruction, not a passage
             passages = np.array(self.contexts, dtype=np.uint64)
         held_out = hold_out(passages)
+        held_out[list(self.given)] = list(self.given.values())
+        return passages, held_out
+
+    def drawn(self) -> list[tuple[Item, int, bool]]:
+        passages, held_out = self.split()
         kept = sorted(self.kept)
         chosen = _first_of_each_side(held_out[[row for _, row, _ in kept]], self.cap)
         rows = sorted(kept[place][1:] for place in chosen.tolist())

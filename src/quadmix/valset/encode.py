@@ -50,9 +50,17 @@ def _tokenise(
     measured, bounds = tokenizer.encode([".", *("." + item.continuation for item in items)])
     sizes = np.diff(offsets_of(tokenizer.token_bytes[measured])[bounds])
     ends = offsets_of(tokenizer.token_bytes[tokens])  # in bytes, after a leading 0
-    joins = np.where([bool(item.context) for item in items], ends[offsets[1:]] - (sizes[1:] - sizes[0]), -1)
+    has_context = np.array([bool(item.context) for item in items])
+    joins = np.where(has_context, ends[offsets[1:]] - (sizes[1:] - sizes[0]), -1)
     lengths = np.diff(offsets)
-    return tokens, ends[1:] > np.repeat(joins, lengths), lengths
+    answer = ends[1:] > np.repeat(joins, lengths)
+    # Where the very first token spans the join, nothing is left to predict it from but the end of a previous text.
+    swallowed = np.flatnonzero(has_context & (lengths > 0) & np.append(answer, False)[offsets[:-1]])
+    if len(swallowed):
+        tokens = np.insert(tokens, offsets[swallowed], tokenizer.end_of_text)
+        answer = np.insert(answer, offsets[swallowed], False)
+        lengths[swallowed] += 1
+    return tokens, answer, lengths
 
 
 def fit_to_block(valset: ValSet, block_size: int) -> ValSet:
@@ -101,4 +109,5 @@ def retokenise(valset: ValSet, old: Tokenizer, new: Tokenizer) -> ValSet:
         )
     drawn = Drawn(decode(valset, old), valset.passage, valset.held_out, {}, 0)
     categories = dict(zip(valset.tasks, valset.categories, strict=True))
-    return encode(drawn, new, categories, valset.metadata | {"retokenised_from": old.name})
+    kept = {key: value for key, value in valset.metadata.items() if key not in ("tokenised_elsewhere", "block_size")}
+    return encode(drawn, new, categories, kept)

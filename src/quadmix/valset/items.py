@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -16,13 +17,20 @@ class Item(NamedTuple):
     passage: str  # items with the same passage stay on one side of the held-out split
     task: str = ""
     id: str = ""
+    held_out: bool | None = None  # where the source has made the split
+    assistant_turn: bool = False
+
+
+# Those of a row's columns that it has are joined, a line each, in this order.
+_CONTEXTS = ("passage", "context", "instruction", "input", "prompt", "query", "question")
+_CONTINUATIONS = ("continuation", "completion", "answer", "response", "output")
 
 
 class RowError(ValueError):
     """What is wrong with a row. The reader adds the file and the place."""
 
 
-def pair(context: str, delimiter: str | None, continuation: str) -> Item:
+def pair(context: str, delimiter: str | None, continuation: str, passage: str = "") -> Item:
     """Without a delimiter, one space is put where the join has no white space of its own."""
     if delimiter is None:
         delimiter = " " if context[-1:].strip() and continuation[:1].strip() else ""
@@ -31,9 +39,7 @@ def pair(context: str, delimiter: str | None, continuation: str) -> Item:
     if continuation.startswith(" "):
         lead = lead.removesuffix(" ")
     context = lead.rstrip(" ")
-    return Item(
-        context, lead[len(context) :] + continuation if continuation else "", passage_of(context or continuation)
-    )
+    return Item(context, lead[len(context) :] + continuation, passage or passage_of(context or continuation))
 
 
 _QUESTION = re.compile(r"\n(?:Question|Q|Preceding questions|Final question):")
@@ -49,13 +55,15 @@ def passage_of(text: str) -> str:
 
 
 def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:
-    query, choices = _text(row, "query", "question"), _field(row, "choices", "options")
+    (query, passage), choices = _context(row), _field(row, "choices", "options")
+    if not query:
+        raise RowError("it has no query")
     labels = None
     if isinstance(choices, dict):  # ARC's and CommonsenseQA's layout on the Hub
         labels, choices = choices.get("label"), choices.get("text")
     choices = _texts(choices, "choices")
     gold = _gold(row, choices, labels)
-    yield pair(query, delimiter, _option_text(query, choices, gold) or choices[gold])
+    yield pair(query, delimiter, _option_text(query, choices, gold) or choices[gold], passage)
 
 
 def language_modeling(row: Row, delimiter: str | None) -> Iterator[Item]:
@@ -69,18 +77,18 @@ def schema(row: Row, delimiter: str | None) -> Iterator[Item]:
     yield item._replace(passage=" ".join(options[0].split()[:5]))
 
 
-_CONTEXTS = ("context", "prompt", "question")
-_CONTINUATIONS = ("continuation", "completion", "answer", "response")
-
-
 def context_pair(row: Row, delimiter: str | None) -> Iterator[Item]:
-    context = "\nQuestion: ".join(_text(row, name) for name in _CONTEXTS if row.get(name) not in (None, ""))
-    yield pair(context, delimiter, _text(row, *_CONTINUATIONS))
+    (context, passage), continuation = _context(row), _text_or_empty(row, *_CONTINUATIONS)
+    if row.get("loss_strategy") == "full_sequence":  # the published sets' name for scoring the context too
+        context, continuation = "", _text_or_empty(row, "text") or context + continuation
+    yield pair(context, delimiter, continuation, passage)
 
 
 def chat(row: Row, delimiter: str | None) -> Iterator[Item]:
     """One item per assistant turn, without its prompt."""
-    turns = _field(row, "conversations", "messages")
+    if "conversations" not in row and "messages" not in row:
+        raise RowError("it has no conversations or messages")
+    turns = row.get("conversations") or row.get("messages") or []
     if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
         raise RowError("a conversation must be a list of turns, each with from and value, or role and content")
     prompt = ""
@@ -88,13 +96,13 @@ def chat(row: Row, delimiter: str | None) -> Iterator[Item]:
         role = _text(turn, "from", "role").strip().lower()
         if role in ("gpt", "assistant", "chatgpt", "model", "bot"):
             content = _content(turn)
-            yield Item("", content, prompt or content)
+            yield Item("", content, prompt or content, assistant_turn=True)
         elif role in ("human", "user") and not prompt:
             prompt = _content(turn)
 
 
 def plain_text(row: Row, delimiter: str | None) -> Iterator[Item]:
-    text = _text(row, "text")
+    text = _text_or_empty(row, "text")
     yield Item("", text, passage_of(text))
 
 
@@ -111,12 +119,14 @@ _KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
 
 
 def extractor_for(row: Row) -> Extractor:
-    for extractor, groups in _KINDS:
-        if all(any(row.get(name) is not None for name in group) for group in groups):
-            return extractor
+    filled = {name for name, value in row.items() if value is not None}
+    for names in (filled, set(row)):  # a null text is an empty item, not a wrong file
+        for extractor, groups in _KINDS:
+            if not any(map(names.isdisjoint, groups)):
+                return extractor
     raise RowError(
-        f"it has values for {', '.join(name for name in row if row[name] is not None) or 'nothing'}, but needs text; "
-        "or context and continuation; or query, choices and gold; or conversations or messages"
+        f"it has the fields {list(row)}, but needs text; or context and continuation; or query, choices and gold; "
+        "or conversations or messages"
     )
 
 
@@ -160,6 +170,13 @@ def _gold(row: Row, choices: list[str], labels: list[str] | None = None) -> int:
     return readings.pop()
 
 
+def _context(row: Row) -> tuple[str, str]:
+    """The context, and the passage where a column of its own holds one."""
+    parts = {name: _as_text(row[name], name) for name in _CONTEXTS if row.get(name) not in (None, "")}
+    passage = parts.get("passage") or parts.get("context") or ""
+    return "\n".join(parts.values()), passage if len(parts) > 1 else ""
+
+
 def _content(turn: Row) -> str:
     content = turn.get("value") or turn.get("content") or ""  # a turn that only calls a tool has none
     if isinstance(content, list):
@@ -178,6 +195,10 @@ def _text(row: Row, *names: str) -> str:
     return _as_text(_field(row, *names), names[0])
 
 
+def _text_or_empty(row: Row, *names: str) -> str:
+    return next((_as_text(row[name], name) for name in names if row.get(name) not in (None, "")), "")
+
+
 def _texts(values: Any, name: str) -> list[str]:
     if not isinstance(values, list):
         raise RowError(f"{name} must be a list")
@@ -185,6 +206,6 @@ def _texts(values: Any, name: str) -> list[str]:
 
 
 def _as_text(value: Any, name: str) -> str:
-    if type(value) not in (str, int, float):
+    if type(value) not in (str, int, float, Decimal):
         raise RowError(f"{name} must be text, not {type(value).__name__}")
     return str(value)

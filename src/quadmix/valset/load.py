@@ -1,18 +1,27 @@
-"""From what the user names to a set that is ready to score."""
+"""From what the user names to one set that is ready to score."""
 
+import os
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from quadmix import defaults
+from quadmix.errors import QuadmixError
 from quadmix.tokenizer import load_tokenizer
-from quadmix.valset.bundle import bundle_items, bundle_tasks
-from quadmix.valset.draw import draw
-from quadmix.valset.encode import encode, fit_to_block
-from quadmix.valset.valset import ValSet
+from quadmix.valset import rows
+from quadmix.valset.build import Settings, from_path, pick_files
+from quadmix.valset.download import hub_file, hub_listing, parse_hub_url
+from quadmix.valset.named import FILE_STEMS, load_named
+from quadmix.valset.valset import STRATEGIES, ValSet, offsets_of
+
+Names = str | Path | Sequence[str | Path]
 
 
 def load_valset(
-    names: str | Sequence[str],
+    names: Names,
     *,
     tokenizer: str = defaults.TOKENIZER,
     eval_bundle: Path | None = None,
@@ -21,8 +30,91 @@ def load_valset(
     seed: int = 0,
     source: str | None = None,
     strategy: str | None = None,
+    openhermes_file: Path | None = None,
 ) -> ValSet:
-    tasks = bundle_tasks(Path(eval_bundle or "eval_bundle"))
-    drawn = draw(bundle_items(tasks), 5000 if cap is None else cap, seed)
-    valset = encode(drawn, load_tokenizer(tokenizer), {task.label: task.category for task in tasks}, {"source": "core"})
-    return fit_to_block(valset, block_size).with_strategy(strategy or "continuation")
+    """Each name is `core`, `openhermes`, a path or a Hub URL. `cap` is per task; None is each set's own, 0 is all."""
+    wanted = as_list(names)
+    if source not in (None, "hub", "local"):
+        raise QuadmixError(f"{source!r} is not a source. Give --val-source hub or local.")
+    if strategy not in (None, *STRATEGIES):
+        raise QuadmixError(f"{strategy!r} is not a loss strategy. Give --strategy {' or '.join(STRATEGIES)}.")
+    if not wanted or block_size < 2 or (cap or 0) < 0:
+        raise QuadmixError("Name a validation set, with a block size of 2 or more and a cap of 0 or more.")
+    settings = Settings(load_tokenizer(tokenizer), cap, block_size, seed)
+    local = {"core": eval_bundle and Path(eval_bundle), "openhermes": openhermes_file and Path(openhermes_file)}
+    sets = []
+    for name in wanted:
+        if name.lower() in FILE_STEMS:
+            sets.append(load_named(name.lower(), settings, source, local[name.lower()]))
+        else:
+            sets.append(_from_hub(name, settings) if "://" in name else from_path(Path(name).expanduser(), settings))
+    valset = sets[0] if len(sets) == 1 else join(sets)
+    return valset.with_strategy(strategy) if strategy else valset
+
+
+def as_list(names: Names) -> list[str]:
+    """One name or several, each once."""
+    return list(dict.fromkeys(map(str, [names] if isinstance(names, str | os.PathLike) else names)))
+
+
+def _from_hub(url: str, settings: Settings) -> ValSet:
+    file = parse_hub_url(url)
+    if not (rows.is_readable(file.path) or file.path.lower().endswith((".pt", ".valset", ".zip"))):
+        found = pick_files(hub_listing(file), url)
+        if len(found) > 1:
+            raise QuadmixError(f"{url} holds several files ({', '.join(found[:10])}). Add one's name to the URL.")
+        file = replace(file, path=found[0])
+    with hub_file(file) as path:
+        return from_path(path, settings).with_metadata(source=str(file))
+
+
+def join(sets: list[ValSet]) -> ValSet:
+    """Sets in one tokenizer as one. A task that several have takes its set's name, or else its number, in front."""
+    uses = Counter(task for valset in sets for task in valset.tasks)
+    names = [valset.metadata["name"] for valset in sets]
+    prefixes = names if len(set(names)) == len(names) else [str(place + 1) for place in range(len(sets))]
+    tasks: list[str] = []
+    available: dict[str, int] = {}
+    task, ids = [], []
+    for prefix, valset in zip(prefixes, sets, strict=True):
+        renamed = {name: f"{prefix}:{name}" if uses[name] > 1 else name for name in valset.tasks}
+        shared = np.array([uses[name] > 1 for name in valset.tasks])[valset.task]
+        ids.append(np.where(shared, f"{prefix}:" + valset.item_id, valset.item_id))
+        task.append(valset.task + len(tasks))
+        tasks += renamed.values()
+        available |= {renamed.get(name, name): n for name, n in valset.metadata.get("available", {}).items()}
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate([getattr(valset, field) for valset in sets])
+
+    def each(key: str, default: object = 0) -> list:
+        return [valset.metadata.get(key, default) for valset in sets]
+
+    strategies = set(each("strategy"))
+    # A passage that two sets share is held out in both or in neither.
+    passage, held_out = joined("passage"), joined("held_out")
+    return ValSet(
+        tokens=joined("tokens"),
+        scored=joined("scored"),
+        offsets=offsets_of(np.concatenate([np.diff(valset.offsets) for valset in sets])),
+        task=np.concatenate(task),
+        held_out=np.isin(passage, passage[held_out]),
+        tasks=tuple(tasks),
+        categories=tuple(category for valset in sets for category in valset.categories),
+        metadata={key: sets[0].metadata[key] for key in ("tokenizer", "tokenizer_fingerprint")}
+        | {
+            "name": "+".join(names),
+            "source": " + ".join(each("source")),
+            "strategy": each("strategy")[0] if len(strategies) == 1 else "continuation",
+            "block_size": max(each("block_size")),
+            "available": available,
+            "dropped": sum(each("dropped")),
+            "cut": sum(each("cut")),
+            "empty_tasks": [name for listed in each("empty_tasks", []) for name in listed],
+            "tokenised_elsewhere": any(each("tokenised_elsewhere")),
+            "assistant_turns": all(each("assistant_turns")),
+        },
+        answer=joined("answer" if len(strategies) == 1 else "scored"),
+        passage=passage,
+        item_id=np.concatenate(ids),
+    )

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from quadmix.valset.valset import ValSet, offsets_of
 
 Floats = NDArray[np.float64]
+Ratio = tuple[Floats, Floats]  # numerators and denominators per document, each summed before they are divided
 
 
 class Estimate(NamedTuple):
@@ -38,19 +39,29 @@ def document_losses(valset: ValSet, token_losses: NDArray[np.floating]) -> Float
 
 def mean(valset: ValSet, values: Floats) -> Breakdown:
     """Means of one value per document. Given the difference of two models' losses, it is their paired difference."""
-    return ratio(valset, values, np.ones(len(valset)))
+    return _breakdown(valset, [(values, np.ones(len(valset)))])
 
 
 def bits_per_byte(valset: ValSet, nats: Floats, sizes: Floats) -> Breakdown:
     """All bits over all bytes, from each document's summed loss and its scored bytes."""
-    return ratio(valset, nats / log(2), sizes)
+    return _breakdown(valset, [(nats / log(2), sizes)])
 
 
-def ratio(valset: ValSet, numerators: Floats, denominators: Floats) -> Breakdown:
-    """Σ numerators / Σ denominators over documents. Tasks and categories without documents are left out."""
+def bits_per_byte_difference(valset: ValSet, ours: Ratio, theirs: Ratio) -> Breakdown:
+    """The paired difference of two models' `bits_per_byte`. Their tokenizers need not score the very same bytes."""
+    return _breakdown(valset, [(ours[0] / log(2), ours[1]), (-theirs[0] / log(2), theirs[1])])
+
+
+def _breakdown(valset: ValSet, ratios: list[Ratio]) -> Breakdown:
+    """The sum of `ratios`, over each group of documents. Tasks and categories without documents are left out."""
 
     def over(documents: NDArray[np.bool_]) -> Estimate:
-        return _clustered_ratio(numerators[documents], denominators[documents], valset.passage[documents])
+        value, influence = 0.0, np.zeros(documents.sum())
+        for numerators, denominators in ratios:
+            top, bottom = numerators[documents], denominators[documents]
+            ratio = top.sum() / bottom.sum()
+            value, influence = value + ratio, influence + (top - ratio * bottom) / bottom.sum()
+        return Estimate(float(value), _standard_error(influence, valset.passage[documents]))
 
     present = np.unique(valset.task)
     category = np.array(valset.categories, dtype=object)
@@ -61,10 +72,7 @@ def ratio(valset: ValSet, numerators: Floats, denominators: Floats) -> Breakdown
     )
 
 
-def _clustered_ratio(numerators: Floats, denominators: Floats, passages: NDArray[np.uint64]) -> Estimate:
-    """Items of one passage err together, so the passage is the unit of the standard error."""
-    value = numerators.sum() / denominators.sum()
-    residuals = np.bincount(np.unique(passages, return_inverse=True)[1], numerators - value * denominators)
-    count = len(residuals)
-    error = np.sqrt(count / (count - 1) * (residuals**2).sum()) / denominators.sum() if count > 1 else nan
-    return Estimate(float(value), float(error))
+def _standard_error(influence: Floats, passages: NDArray[np.uint64]) -> float:
+    """`influence` is each document's pull on the estimate. The unit is a passage, whose items err together."""
+    pulls = np.bincount(np.unique(passages, return_inverse=True)[1], influence)
+    return float(np.sqrt(len(pulls) / (len(pulls) - 1) * (pulls**2).sum())) if len(pulls) > 1 else nan

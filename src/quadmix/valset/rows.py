@@ -2,6 +2,8 @@
 
 import csv
 import io
+import zipfile
+import zlib
 from collections.abc import Callable, Iterator
 from importlib.resources.abc import Traversable
 from itertools import chain
@@ -17,6 +19,7 @@ from quadmix.valset.items import Extractor, Item, Row, RowError, extractor_for
 _BOM = b"\xef\xbb\xbf"
 _TASK_COLUMNS = ("task", "task_label", "cluster")
 _LIST_COLUMNS = ("choices", "options", "context_options", "conversations", "messages")
+_SIDES = {"true": True, "1": True, "false": False, "0": False, "none": None, "": None}
 Rows = Iterator[tuple[int, Any]]  # each with its number, from 1
 
 
@@ -29,37 +32,43 @@ def read_items(
 ) -> Iterator[Item]:
     """The items of `file`, all under `task`.
 
-    Without an `extractor`, each row's columns say what it is, and may give its task, passage and delimiter, and a
-    category, which goes into `categories`.
+    Without an `extractor`, each row's columns say what it is, and may give its task, passage, side and delimiter,
+    and a category, which goes into `categories`.
     """
     number = 0
     try:
         for number, row in _rows(file):
             if not isinstance(row, dict):
                 raise RowError("it is not an object with named fields")
-            label, passage, between = task, None, delimiter
+            label, between, passage, side = task, delimiter, "", None
             if not extractor:
                 row = {name.strip().lower(): value for name, value in row.items()}
-                label = next(
-                    (str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), task
-                )
-                passage, between = row.get("passage_id"), row.get("delimiter", row.get("continuation_delimiter"))
-                if not isinstance(between, str | None):
-                    raise RowError("delimiter must be text")
-                if categories is not None and label != task and row.get("category"):
-                    categories.setdefault(label, str(row["category"]))
+                label, between, passage, side = _describe_row(row, task, {} if categories is None else categories)
             for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
-                shared = item.passage if passage in (None, "") else str(passage)
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
-                yield Item(item.context, item.continuation, shared, label, name)
+                context, continuation, own_passage, *_, assistant_turn = item
+                yield Item(context, continuation, passage or own_passage, label, name, side, assistant_turn)
     except RowError as error:
         raise QuadmixError(f"{file}, row {number}: {error}. Mend or remove the row.") from None
     except UnicodeError:
         raise QuadmixError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, EOFError, ijson.JSONError, csv.Error) as error:
+    except (OSError, ValueError, ijson.JSONError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
         place = f" after row {number}" if number else ""
         reason = str(error).strip().partition("\n")[0]
         raise QuadmixError(f"{file} cannot be read{place} ({reason}). Mend or replace it.") from None
+
+
+def _describe_row(row: Row, task: str, categories: dict[str, str]) -> tuple[str, str | None, str, bool | None]:
+    """The task, delimiter, passage and side that a row's optional columns give."""
+    label = next((str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), "")
+    if label and row.get("category"):
+        categories.setdefault(label, str(row["category"]).strip())
+    if not isinstance(delimiter := row.get("delimiter", row.get("continuation_delimiter")), str | None):
+        raise RowError("delimiter must be text")
+    if (side := str(row.get("held_out")).strip().lower()) not in _SIDES:
+        raise RowError("held_out must be true or false")
+    passage = row.get("passage_id")
+    return label or task, delimiter, "" if passage is None else str(passage), _SIDES[side]
 
 
 def stem(name: str) -> str:
@@ -85,7 +94,7 @@ def _rows(file: Traversable) -> Rows:
             import pyarrow as pa
 
             stream = pa.CompressedInputStream(stream, codec)
-        yield from _READERS[Path(name).suffix.lower()](io.BufferedReader(stream, 1 << 16))  # type: ignore[type-var]
+        yield from _READERS[Path(name).suffix.lower()](io.BufferedReader(stream, 1 << 16))  # type: ignore[arg-type]
 
 
 def _json(stream: io.BufferedReader) -> Rows:
@@ -94,7 +103,7 @@ def _json(stream: io.BufferedReader) -> Rows:
         stream.read(3)
     is_array = stream.peek().lstrip().startswith(b"[")
     if stream.peek().strip():
-        yield from enumerate(ijson.items(stream, "item" if is_array else "", multiple_values=True, use_float=True), 1)
+        yield from enumerate(ijson.items(stream, "item" if is_array else "", multiple_values=True), 1)
 
 
 def _json_lines(stream: io.BufferedReader) -> Rows:
@@ -123,7 +132,8 @@ def _table(stream: io.BufferedReader) -> Rows:
         for separator in sorted(",;\t|", key=line.count, reverse=True):
             header = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator), [])]
             if _names_an_item(header):
-                records = csv.reader(lines, delimiter=separator, strict=True)
+                # A lone column has no separator, so its commas are text.
+                records = csv.reader(lines, delimiter=separator if len(header) > 1 else "\0", strict=True)
                 for number, cells in enumerate((cells for cells in records if "".join(cells).strip()), 1):
                     yield number, _table_row(header, cells, number)
                 return

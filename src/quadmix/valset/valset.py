@@ -49,9 +49,11 @@ class ValSet:
     def take_spans(self, documents: NDArray[np.intp], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "ValSet":
         """`documents`, each cut to the tokens from its start to its end. Both count from the set's first token."""
         spans = [slice(0, 0), *map(slice, starts.tolist(), ends.tolist())]
-        tokens, scored, answer = (
-            np.concatenate([values[span] for span in spans]) for values in (self.tokens, self.scored, self.answer)
-        )
+
+        def gather(values: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([values[span] for span in spans])
+
+        tokens, scored, answer = gather(self.tokens), gather(self.scored), gather(self.answer)
         offsets = offsets_of(ends - starts)
         scored[offsets[:-1]] = False
         return replace(
@@ -72,7 +74,10 @@ class ValSet:
             raise QuadmixError(f"{strategy!r} is not a loss strategy. Choose {' or '.join(STRATEGIES)}.")
         scored = np.ones_like(self.answer) if strategy == "whole" else self.answer.copy()
         scored[self.offsets[:-1]] = False
-        return replace(self, scored=scored, metadata=self.metadata | {"strategy": strategy})
+        return replace(self, scored=scored).with_metadata(strategy=strategy)
+
+    def with_metadata(self, **entries: Any) -> "ValSet":
+        return replace(self, metadata=self.metadata | entries)
 
     def with_tasks(self, names: Sequence[str]) -> "ValSet":
         """Only the documents of these tasks."""

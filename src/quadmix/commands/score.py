@@ -1,0 +1,190 @@
+"""`quadmix score`: the loss of one model or several on a validation set."""
+
+import csv
+import os
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import isnan
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quadmix import defaults
+from quadmix.errors import QuadmixError
+from quadmix.progress import log
+from quadmix.proxy.device import pick_device
+from quadmix.proxy.outside import DTYPES
+from quadmix.proxy.scorers import describe_model, score_tokens
+from quadmix.storage import atomic
+from quadmix.tokenizer import load_tokenizer
+from quadmix.valset import describe, losses
+from quadmix.valset.load import Names, as_list, load_valset
+from quadmix.valset.losses import Breakdown, Floats
+from quadmix.valset.valset import ValSet
+
+_PARTS = ("all", "search", "held-out")
+_DOCUMENT_COLUMNS = ("model", "id", "task", "held_out", "scored_tokens", "scored_bytes", "loss")
+
+
+@dataclass(frozen=True)
+class _Scores:
+    model: str
+    valset: ValSet
+    nats: Floats  # [documents], summed over the scored tokens
+    sizes: Floats  # [documents], scored bytes
+
+    @property
+    def losses(self) -> Floats:
+        return self.nats / self.valset.scored_counts()
+
+    def only(self, ids: set[str]) -> "_Scores":
+        kept = np.flatnonzero([name in ids for name in self.valset.ids()])
+        return _Scores(self.model, self.valset.take(kept), self.nats[kept], self.sizes[kept])
+
+
+def score(
+    models: Names,
+    *,
+    val_set: Names | None = None,
+    task: str | Sequence[str] | None = None,
+    part: str = "all",
+    per_document: Path | str | None = None,
+    eval_bundle: Path | None = None,
+    num_samples_per_task: int | None = None,
+    block_size: int = defaults.BLOCK_SIZE,
+    strategy: str | None = None,
+    val_source: str | None = None,
+    tokenizer: str | None = None,
+    device: str = "auto",
+    dtype: str = "float32",
+    seed: int = 0,
+) -> dict[str, Any]:
+    """The first model's figures, with every model's under `models` and each later one's gap under `differences`."""
+    names = [os.fspath(name) for name in ([models] if isinstance(models, str | os.PathLike) else models)]
+    if not names:
+        raise QuadmixError("Name a model to score: a folder, or a model on the Hub.")
+    for option, value, allowed in (("part", part, _PARTS), ("dtype", dtype, DTYPES)):
+        if value not in allowed:
+            raise QuadmixError(f"{value!r} is not a choice for --{option}. Give {' or '.join(allowed)}.")
+    if per_document:
+        _check_replaceable(Path(per_document))
+    device = pick_device(device)
+    described = [describe_model(name, tokenizer) for name in names]
+    # Every model reads the same documents, and every set is checked before any scoring starts.
+    block_size = min(block_size, *(model.context or block_size for model in described))
+    sets = {}
+    for name in dict.fromkeys(model.tokenizer for model in described):
+        valset = load_valset(
+            val_set or "core",
+            tokenizer=name,
+            eval_bundle=eval_bundle,
+            cap=num_samples_per_task,
+            block_size=block_size,
+            seed=seed,
+            source=val_source,
+            strategy=strategy,
+        )
+        sets[name] = _part(valset.with_tasks(as_list(task)) if task else valset, part)
+    # These say nothing about the losses, or count items of the whole set, not of the tasks that are scored.
+    beside_the_point = ("nothing_held_out", "dropped", "empty_task") if task else ("nothing_held_out",)
+    faults = [fault for fault in describe.faults(next(iter(sets.values()))) if fault["kind"] not in beside_the_point]
+    for fault in faults:
+        log.warning("Fault in the set: %s", fault["message"])
+
+    results = []
+    for model in described:
+        valset = sets[model.tokenizer]
+        nats = losses.document_sums(valset, score_tokens(model, valset, device, dtype))
+        sizes = losses.document_sums(valset, load_tokenizer(model.tokenizer).token_bytes[valset.tokens[valset.scored]])
+        results.append(_Scores(model.name, valset, nats, sizes))
+    if per_document:
+        _write_documents(Path(per_document), results)
+    figures = [_figures(scores) for scores in results]
+    metadata = results[0].valset.metadata
+    return figures[0] | {
+        "val_set": metadata["source"],
+        "strategy": metadata["strategy"],
+        "block_size": metadata["block_size"],
+        "part": part,
+        "faults": faults,
+        "per_document": per_document and os.fspath(per_document),
+        "models": figures,
+        "differences": [_difference(scores, results[0]) for scores in results[1:]],
+    }
+
+
+def _part(valset: ValSet, part: str) -> ValSet:
+    if part == "all":
+        return valset
+    documents = np.flatnonzero(valset.held_out == (part == "held-out"))
+    if not len(documents):
+        raise QuadmixError(f"The {part} part of {valset.metadata['source']} is empty. Give --part all.")
+    return valset.take(documents)
+
+
+def _figures(scores: _Scores) -> dict[str, Any]:
+    valset = scores.valset
+    overall = _table(
+        valset, losses.mean(valset, scores.losses), losses.bits_per_byte(valset, scores.nats, scores.sizes)
+    )
+    return {
+        "model": scores.model,
+        "tokenizer": valset.metadata["tokenizer"],
+        "val_loss": overall.pop("loss"),
+        "scored_tokens": int(valset.scored.sum()),
+    } | overall
+
+
+def _difference(scores: _Scores, baseline: _Scores) -> dict[str, Any]:
+    """`scores` less `baseline`, on the documents that both have. Nats per token compare only within a tokenizer."""
+    common = set(scores.valset.ids()) & set(baseline.valset.ids())
+    ours, theirs = scores.only(common), baseline.only(common)
+    valset = theirs.valset
+    same = len({side.valset.metadata["tokenizer_fingerprint"] for side in (ours, theirs)}) == 1
+    loss = losses.mean(valset, ours.losses - theirs.losses) if same else None
+    bits = losses.bits_per_byte_difference(valset, (ours.nats, ours.sizes), (theirs.nats, theirs.sizes))
+    return {"model": scores.model, "baseline": baseline.model} | _table(valset, loss, bits)
+
+
+def _table(valset: ValSet, loss: Breakdown | None, bits: Breakdown) -> dict[str, Any]:
+    def cell(nats: losses.Estimate | None, per_byte: losses.Estimate, documents: int) -> dict[str, Any]:
+        return {
+            "loss": nats and nats.value,
+            "standard_error": nats and _known(nats.standard_error),
+            "bits_per_byte": per_byte.value,
+            "bits_per_byte_standard_error": _known(per_byte.standard_error),
+            "documents": documents,
+        }
+
+    table = cell(loss.overall if loss else None, bits.overall, len(valset))
+    for kind, names in (("tasks", valset.tasks), ("categories", valset.categories)):
+        counts = Counter(names[task] for task in valset.task.tolist())
+        table[kind] = {
+            name: cell(getattr(loss, kind)[name] if loss else None, value, counts[name])
+            for name, value in getattr(bits, kind).items()
+        }
+    return table
+
+
+def _known(value: float) -> float | None:
+    return None if isnan(value) else value
+
+
+def _check_replaceable(path: Path) -> None:
+    if path.exists():
+        with path.open("rb") as file:
+            if file.readline(1000).strip() != ",".join(_DOCUMENT_COLUMNS).encode():
+                raise QuadmixError(f"{path} exists, and `score` did not write it. Give --per-document another file.")
+
+
+def _write_documents(path: Path, results: list[_Scores]) -> None:
+    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file)
+        table.writerow(_DOCUMENT_COLUMNS)
+        for scores in results:
+            valset = scores.valset
+            columns = (valset.held_out, valset.scored_counts(), scores.sizes.astype(int), scores.losses)
+            for name, task, *figures in zip(valset.ids(), valset.task, *(c.tolist() for c in columns), strict=True):
+                table.writerow([scores.model, name, valset.tasks[task], *figures])

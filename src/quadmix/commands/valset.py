@@ -1,0 +1,81 @@
+"""`quadmix valset build` and `quadmix valset info`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from quadmix import defaults
+from quadmix.errors import QuadmixError
+from quadmix.valset import describe
+from quadmix.valset.export import check_formats, export, write_card
+from quadmix.valset.load import Names, as_list, load_valset
+
+
+def build_valset(
+    sets: Names = "core",
+    *,
+    output_dir: Path | str = "valsets",
+    format: str | Sequence[str] = "valset",
+    input: Path | None = None,
+    eval_bundle: Path | None = None,
+    num_samples_per_task: int | None = None,
+    block_size: int = defaults.BLOCK_SIZE,
+    strategy: str | None = None,
+    val_source: str | None = None,
+    tokenizer: str = defaults.TOKENIZER,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Build one set from `sets` and write it in each format. `path` is the first format's file."""
+    formats = [name.lower() for name in as_list(format)] or ["valset"]
+    check_formats(formats)
+    if input and "openhermes" not in map(str.lower, as_list(sets)):
+        raise QuadmixError(f"--input is the local source of openhermes. For your own set, run `valset build {input}`.")
+    valset = load_valset(
+        sets,
+        tokenizer=tokenizer,
+        eval_bundle=eval_bundle,
+        cap=num_samples_per_task,
+        block_size=block_size,
+        seed=seed,
+        source=val_source,
+        strategy=strategy,
+        openhermes_file=input,
+    )
+    summary = describe.summarise(valset) | {"faults": describe.faults(valset)}
+    inputs = [Path(name).resolve() for name in as_list(sets) + as_list(input or [])]
+    paths = export(valset, Path(output_dir), formats, inputs)
+    card = None if formats == ["valset"] else os.fspath(write_card(valset, summary, paths))
+    files = {kind: os.fspath(path) for kind, path in paths.items()}
+    return {"path": files[formats[0]], "files": files, "card": card} | summary
+
+
+def valset_info(
+    sets: Names = "core",
+    *,
+    examples: int = 1,
+    eval_bundle: Path | None = None,
+    num_samples_per_task: int | None = None,
+    block_size: int = defaults.BLOCK_SIZE,
+    strategy: str | None = None,
+    val_source: str | None = None,
+    tokenizer: str = defaults.TOKENIZER,
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Counts, `examples` documents per task with the scored span marked, and faults."""
+    valset = load_valset(
+        sets,
+        tokenizer=tokenizer,
+        eval_bundle=eval_bundle,
+        cap=num_samples_per_task,
+        block_size=block_size,
+        seed=seed,
+        source=val_source,
+        strategy=strategy,
+    )
+    names = as_list(sets)
+    return (
+        {"path": names[0] if len(names) == 1 and Path(names[0]).exists() else valset.metadata["source"]}
+        | describe.summarise(valset)
+        | {"examples": describe.examples(valset, examples), "faults": describe.faults(valset)}
+    )

@@ -1,0 +1,151 @@
+"""The loss of any Hugging Face causal model on a validation set. No code that comes with a model is run."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from quadmix.errors import QuadmixError
+from quadmix.proxy.head import exact_losses
+from quadmix.proxy.prefixes import Forest, grow_forest
+from quadmix.valset.valset import ValSet
+
+DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+# These take positions and an attention mask exactly as given, so documents can share the prefix they have in common.
+TREE_ARCHITECTURES = frozenset({"gpt2", "gpt_neox", "llama", "mistral", "olmo", "olmo2", "qwen2", "qwen3"})
+_BATCH_NODES = {"cpu": 1024, "cuda": 8192}
+_HEAD_ROWS = 8192  # hidden states gathered before each pass over the vocabulary
+_NEVER_BRANCH = 1e30  # an attention cost at which every tree is one plain sequence
+
+
+def _transformers() -> Any:
+    try:
+        import transformers
+    except ImportError:
+        raise QuadmixError("This model needs transformers. Run `pip install 'quadmix[models]'`.") from None
+    transformers.logging.disable_progress_bar()
+    return transformers
+
+
+class OutsideModel:
+    def __init__(self, name: str, device: str = "cpu", dtype: str = "float32") -> None:
+        try:
+            model, loading = _transformers().AutoModelForCausalLM.from_pretrained(
+                name, dtype=DTYPES[dtype], use_safetensors=True, trust_remote_code=False, output_loading_info=True
+            )
+        except QuadmixError:
+            raise
+        except Exception as error:  # transformers raises many types
+            reason = str(error).strip().partition("\n")[0]
+            raise QuadmixError(
+                f"{name} cannot be loaded ({reason}). It must be a causal model that transformers knows, with "
+                "safetensors weights and no code of its own."
+            ) from error
+        if missing := sorted(loading["missing_keys"]):
+            raise QuadmixError(f"{name} lacks weights ({missing[0]}), so its loss would be noise. Give a whole model.")
+        self.model, self.device = model.to(device).eval(), device
+        self.config = model.config.get_text_config()
+        self.vocabulary: int = model.get_input_embeddings().weight.shape[0]
+        self.head = model.get_output_embeddings()
+        self._probe(name)
+
+    @torch.inference_mode()
+    def _probe(self, name: str) -> None:
+        """Find out by trial whether the model is causal, and what it does between its output layer and its logits."""
+        token = torch.tensor([[1, 2, 3, 4], [1, 2, 3, 5]], device=self.device)
+        logits = self._logits(input_ids=token).float()
+        moved = (logits[0] - logits[1]).abs().amax(dim=1)
+        if moved[:-1].max() > 1e-3 * moved[-1] + 1e-6:
+            raise QuadmixError(f"{name} is not causal: it sees the tokens that it should predict. Give a causal model.")
+        planted: list[Tensor] = []
+
+        def plant(head: torch.nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            planted.append(torch.linspace(-1e3, 1e3, output.numel()).view(output.shape).to(output))
+            return planted[-1].clone()
+
+        if self.head is not None:
+            with self.head.register_forward_hook(plant):
+                logits = self._logits(input_ids=token)
+        self._head_takes_any_rows = len(planted) == 1 and planted[0].shape[:2] == token.shape == logits.shape[:2]
+        self._head_is_last = (
+            self._head_takes_any_rows
+            and type(self.head) is torch.nn.Linear
+            and torch.equal(logits.float(), planted[0].float())
+        )
+
+    @torch.inference_mode()
+    def token_losses(self, valset: ValSet, advance: Callable[[float], None] | None = None) -> NDArray[np.float32]:
+        """Nats at each scored token, in the set's order."""
+        targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(self.device)
+        losses = np.empty(len(targets), np.float32)
+        waiting: list[tuple[NDArray[np.int64], Tensor]] = []
+
+        def flush() -> None:
+            places, outputs = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
+            if self._head_is_last:
+                found = exact_losses(outputs, self.head.weight, self.head.bias, targets[places])
+            else:
+                found = torch.nn.functional.cross_entropy(outputs.float(), targets[places], reduction="none")
+            losses[places] = found.cpu().numpy()
+            waiting.clear()
+
+        for places, outputs in self._outputs(valset):
+            waiting.append((places, outputs))
+            if not self._head_is_last or sum(len(part[0]) for part in waiting) >= _HEAD_ROWS:
+                flush()
+            if advance:
+                advance(len(places))
+        if waiting:
+            flush()
+        return losses
+
+    def _outputs(self, valset: ValSet) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
+        """Per batch: places among the scored tokens, and the final hidden state, or else the logits, for each."""
+        branching = self._can_branch(int(np.diff(valset.offsets).max()))
+        # A layer does about 12 width² multiplications per token, and 2 width per query-key pair.
+        forest = grow_forest(valset, 1 / (3 * self.config.hidden_size) if branching else _NEVER_BRANCH)
+        by_node = np.argsort(forest.predictor, kind="stable")
+        bounds = np.searchsorted(forest.predictor[by_node], forest.roots)
+        for trees in forest.batches(_BATCH_NODES[self.device]):
+            places = np.concatenate([by_node[bounds[tree] : bounds[tree + 1]] for tree in trees])
+            row = np.repeat(np.arange(len(trees)), bounds[trees + 1] - bounds[trees])
+            column = forest.predictor[places] - forest.roots[trees][row]
+            yield places, self._forward(self._inputs(forest, trees), row, column)
+
+    def _can_branch(self, longest: int) -> bool:
+        window = getattr(self.config, "sliding_window", None)
+        rope = (getattr(self.config, "rope_parameters", None) or {}).get("rope_type")
+        known = self.model.config.model_type in TREE_ARCHITECTURES and self.config._attn_implementation == "sdpa"
+        return known and longest <= (window or longest) and rope not in ("dynamic", "longrope")
+
+    def _inputs(self, forest: Forest, trees: NDArray[np.int64]) -> dict[str, Tensor]:
+        """One tree per row. Trees of a batch are of nearly one size, and no real node sees the few that pad a row."""
+        roots, sizes = forest.roots[trees, None], np.diff(forest.roots)[trees, None]
+        place = np.arange(sizes.max())
+        nodes = roots + np.minimum(place, sizes - 1)
+        inputs = {"input_ids": forest.token[nodes]}
+        end = forest.end[nodes] - roots
+        if (end < sizes).any():  # some tree branches
+            visible = (place <= place[:, None]) & (place[:, None] < end[:, None, :]) | (place == place[:, None])
+            inputs |= {"position_ids": forest.depth[nodes], "attention_mask": visible[:, None]}
+        return {name: torch.from_numpy(array).to(self.device) for name, array in inputs.items()}
+
+    def _forward(self, inputs: dict[str, Tensor], row: NDArray[np.int64], column: NDArray[np.int64]) -> Tensor:
+        if not self._head_takes_any_rows:
+            return self._logits(**inputs)[row, column]
+        hidden: list[Tensor] = []
+
+        def select(head: torch.nn.Module, arguments: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+            """The output layer gets the predictors alone, so that scaling or capping after it is still the model's."""
+            hidden.append(arguments[0][row, column])
+            return hidden[0][None, : 0 if self._head_is_last else None], *arguments[1:]
+
+        with self.head.register_forward_pre_hook(select):
+            logits = self._logits(**inputs)
+        return hidden[0] if self._head_is_last else logits[0]
+
+    def _logits(self, **inputs: Tensor) -> Tensor:
+        return self.model(**inputs, use_cache=False).logits

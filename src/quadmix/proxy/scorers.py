@@ -1,0 +1,90 @@
+"""Opening a model that the user names, on the fast path where it is a plain Llama."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadmix import defaults
+from quadmix.errors import QuadmixError
+from quadmix.progress import log, progress
+from quadmix.proxy.checkpoint import checkpoint_tokenizer, load_checkpoint
+from quadmix.proxy.outside import OutsideModel
+from quadmix.proxy.scoring import token_losses
+from quadmix.storage import read_json
+from quadmix.valset.valset import ValSet
+
+_CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
+_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.model", "vocab.json")
+_NEOX_VOCABULARY = range(50_277, 50_689)  # its 50,277 ids, as models pad them
+
+
+@dataclass(frozen=True)
+class NamedModel:
+    """What is known of a model before its weights are read."""
+
+    name: str
+    tokenizer: str
+    context: int | None  # the most tokens that it reads
+
+
+def describe_model(name: str, tokenizer: str | None) -> NamedModel:
+    """`tokenizer` takes the place of the model's own."""
+    config = _config(name)
+    if Path(name).is_dir() and (own := checkpoint_tokenizer(Path(name))):
+        # A proxy's positions are not learnt, and `run` scores it on whole blocks too.
+        return NamedModel(name, tokenizer or own, None)
+    config = config.get("text_config") or config
+    context = next((config[key] for key in _CONTEXT_KEYS if (config.get(key) or 0) > 1), None)
+    return NamedModel(name, tokenizer or _own_tokenizer(name, config), context)
+
+
+def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> NDArray[np.float32]:
+    """Nats at each scored token, in the set's order."""
+    folder = Path(model.name)
+    llama = (
+        load_checkpoint(folder) if folder.is_dir() and (dtype == "float32" or checkpoint_tokenizer(folder)) else None
+    )
+    score: Callable[[Callable[[float], None]], NDArray[np.float32]]
+    if llama is not None:
+        vocabulary, score = llama.shape.vocabulary, lambda advance: token_losses(llama, valset, device, advance)
+    else:
+        outside = OutsideModel(model.name, device, dtype)
+        vocabulary, score = outside.vocabulary, lambda advance: outside.token_losses(valset, advance)
+    if valset.tokens.max() >= vocabulary:
+        raise QuadmixError(
+            f"{model.name} has {vocabulary:,} tokens, fewer than the tokenizer {model.tokenizer}. "
+            "Give --tokenizer the one that it was trained with."
+        )
+    with progress(f"Scoring {model.name}", int(valset.scored.sum())) as advance:
+        losses = score(advance)
+    if not np.isfinite(losses).all():
+        raise QuadmixError(f"{model.name} gives losses that are not finite. Check that its training did not diverge.")
+    return losses
+
+
+def _config(name: str) -> dict[str, Any]:
+    if Path(name).exists():
+        if not (Path(name) / "config.json").is_file():
+            raise QuadmixError(f"{name} has no config.json. Give the model's folder, or a model on the Hub.")
+        return read_json(Path(name) / "config.json")
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return read_json(Path(hf_hub_download(name, "config.json")))
+    except Exception as error:  # the Hub's and the HTTP client's errors share no base
+        reason = str(error).strip().partition("\n")[0]
+        raise QuadmixError(f"{name} is neither a folder nor a model on the Hub ({reason}). Check the name.") from error
+
+
+def _own_tokenizer(name: str, config: dict[str, Any]) -> str:
+    folder = Path(name)
+    if not folder.is_dir() or (folder / "tokenizer.json").is_file():
+        return name
+    if config.get("vocab_size") in _NEOX_VOCABULARY and not any((folder / file).exists() for file in _TOKENIZER_FILES):
+        log.warning("%s has no tokenizer. Its vocabulary has GPT-NeoX's size, so that one is used.", name)
+        return defaults.TOKENIZER
+    raise QuadmixError(f"{name} has no tokenizer.json. Give --tokenizer the one that it was trained with.")

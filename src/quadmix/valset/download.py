@@ -1,0 +1,115 @@
+"""Fetching files into the cache. A file is there whole and readable, or not at all."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from quadmix.errors import QuadmixError
+from quadmix.progress import log, progress
+from quadmix.storage import atomic, cache_dir, fingerprint
+
+_BUNDLE_URL = "https://karpathy-public.s3.us-west-2.amazonaws.com/eval_bundle.zip"
+_HUB_SCHEME = re.compile(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)")
+_HUB_PAGE = re.compile(r"/datasets/([^/]+/[^/]+)(?:/(?:resolve|blob|tree)/([^/]+)/?(.*))?/?")
+
+
+@dataclass(frozen=True)
+class HubPath:
+    repository: str
+    path: str = ""
+    revision: str | None = None
+
+    def __str__(self) -> str:
+        return f"hf://datasets/{self.repository}{f'@{self.revision}' if self.revision else ''}/{self.path}".rstrip("/")
+
+
+def parse_hub_url(url: str) -> HubPath:
+    from huggingface_hub import constants
+
+    match, address = _HUB_SCHEME.fullmatch(url), urlsplit(url)
+    if address.netloc in ("huggingface.co", "www.huggingface.co", "hf.co", urlsplit(constants.ENDPOINT).netloc):
+        match = _HUB_PAGE.fullmatch(address.path)
+    if not match:
+        raise QuadmixError(
+            f"{url} is not a data set on the Hub. Give hf://datasets/OWNER/NAME[/FILE], or download the file first."
+        )
+    return HubPath(match[1], unquote(match[3] or "").strip("/"), match[2] and unquote(match[2]))
+
+
+def hub_listing(folder: HubPath) -> list[str]:
+    """The files under `folder`. Without a connection, those that were downloaded before."""
+    from huggingface_hub import HfApi
+
+    try:
+        with _failing_clearly(folder):
+            names = HfApi().list_repo_files(folder.repository, repo_type="dataset", revision=folder.revision)
+    except QuadmixError:
+        snapshots = (_hub_cache() / f"datasets--{folder.repository.replace('/', '--')}").glob("snapshots/*")
+        names = [file.relative_to(top).as_posix() for top in snapshots for file in top.rglob("*") if file.is_file()]
+        if not names:
+            raise
+    return sorted({name for name in names if not folder.path or name.startswith(f"{folder.path}/")})
+
+
+@contextmanager
+def hub_file(file: HubPath) -> Iterator[Path]:
+    from huggingface_hub import hf_hub_download
+
+    with _failing_clearly(file):
+        options = {"repo_type": "dataset", "revision": file.revision, "cache_dir": _hub_cache()}
+        path = Path(hf_hub_download(file.repository, file.path, **options))  # type: ignore[call-overload]
+    with _discarded_if_unreadable(path):
+        yield path
+
+
+def bundle_url() -> str:
+    return os.environ.get("QUADMIX_BUNDLE_URL") or _BUNDLE_URL
+
+
+@contextmanager
+def bundle_file() -> Iterator[Path]:
+    """The CORE eval bundle's zip file. It is read in place, never unpacked."""
+    from huggingface_hub import get_session  # it honours offline mode, and sends no token by itself
+
+    url = bundle_url()
+    path = cache_dir() / "downloads" / f"eval_bundle-{fingerprint(url)}.zip"
+    if not path.is_file():
+        log.info("Downloading %s", url)
+        with _failing_clearly(url), get_session().stream("GET", url, follow_redirects=True, timeout=30) as response:
+            response.raise_for_status()
+            size = int(response.headers.get("Content-Length", 0))
+            with atomic(path) as partial, partial.open("wb") as file, progress("Downloading", size) as advance:
+                for chunk in response.iter_bytes():
+                    advance(file.write(chunk))
+    with _discarded_if_unreadable(path):
+        yield path
+
+
+def _hub_cache() -> Path:
+    return cache_dir() / "hub"
+
+
+@contextmanager
+def _failing_clearly(address: object) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # the Hub's, the HTTP client's and the disk's errors share no base
+        reason = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise QuadmixError(
+            f"{address} cannot be fetched ({reason}). Check the name, the connection, HF_ENDPOINT and HF_TOKEN."
+        ) from error
+
+
+@contextmanager
+def _discarded_if_unreadable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except QuadmixError:
+        with suppress(OSError):
+            path.resolve().unlink()  # the Hub's cache links each name to a blob
+            path.unlink(missing_ok=True)
+        raise

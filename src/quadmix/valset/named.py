@@ -1,0 +1,151 @@
+"""The named sets, `core` and `openhermes`: their sources, the order in which those are tried, and the cache."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from quadmix.errors import QuadmixError
+from quadmix.progress import log
+from quadmix.storage import cache_dir, fingerprint
+from quadmix.valset import build, items
+from quadmix.valset.build import Settings
+from quadmix.valset.bundle import bundle_files
+from quadmix.valset.download import HubPath, bundle_file, bundle_url, hub_file
+from quadmix.valset.exchange import read_pt
+from quadmix.valset.rows import read_items
+from quadmix.valset.store import SUFFIX, VERSION, read_valset, save_valset
+from quadmix.valset.valset import ValSet
+
+# The stems of the published files' names.
+FILE_STEMS = {"core": "core_22tasks", "openhermes": "openhermes_10k_assistant"}
+_RULES = 1  # raise it when a change to extraction, the draw or the split makes cached sets stale
+_REMEDIES = {
+    "core": "Check the connection and HF_ENDPOINT, or get eval_bundle.zip elsewhere and give it as --eval-bundle.",
+    "openhermes": "Check the connection and HF_ENDPOINT, or get openhermes2_5.json elsewhere and run "
+    "`quadmix valset build openhermes --input FILE`.",
+}
+
+
+@dataclass(frozen=True)
+class _Source:
+    name: str
+    kind: str  # local, download or hub
+    fetch: Callable[[], AbstractContextManager[Path]]
+    build: Callable[[Path, Settings], ValSet]
+    files: Callable[[], list[Path]] = list  # the local files whose change makes a cached set stale
+    required: bool = False  # the user named it, so other data must not quietly take its place
+
+
+def load_named(name: str, settings: Settings, first: str | None, local: Path | None) -> ValSet:
+    """`local` is the eval bundle, or the OpenHermes file. Sources of the kind `first` are tried first."""
+    if local and not local.exists():
+        raise QuadmixError(f"{local} does not exist. Check the path, or leave it out to download {name}.")
+    sources = sorted(_core(local) if name == "core" else _openhermes(local), key=lambda source: source.kind != first)
+
+    def rank(source: _Source) -> bool:
+        """A remote source that failed last time is not asked again while a later one's set is in the cache."""
+        return source.kind not in ("local", first) and not _cached(source, settings).is_file()
+
+    if any(source.kind != "local" and not rank(source) for source in sources):
+        sources.sort(key=rank)
+    failures = []
+    for source in sources:
+        try:
+            valset = _serve(source, name, settings)
+        except QuadmixError as error:
+            if source.required:
+                raise
+            failures.append(f"\n- {source.name}: {error}")
+            if source.kind != "local" or Path(source.name).exists():
+                log.warning("%s: %s failed. %s", name, source.name, error)
+            continue
+        if local and source.kind != "local" and first is None:
+            log.warning("%s was not read, as the Hub comes first. Give --val-source local to use it.", local)
+        return valset
+    raise QuadmixError(f"No source could supply {name}. Tried:{''.join(failures)}\n{_REMEDIES[name]}")
+
+
+def _serve(source: _Source, name: str, settings: Settings) -> ValSet:
+    cached = _cached(source, settings)
+    with suppress(QuadmixError, FileNotFoundError):  # a damaged entry is built again
+        valset = read_valset(cached)
+        log.info("%s: from %s (cached)", name, source.name)
+        return valset.with_metadata(source=source.name, tokenizer=settings.tokenizer.name)
+    with source.fetch() as path:
+        valset = source.build(path, settings).with_metadata(name=name, source=source.name)
+    log.info("%s: from %s", name, source.name)
+    try:
+        save_valset(valset, cached)
+    except OSError as error:
+        log.warning("%s is not cached (%s). Set QUADMIX_CACHE to a folder that can be written.", name, error)
+    return valset
+
+
+def _cached(source: _Source, settings: Settings) -> Path:
+    states = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in source.files()]
+    options = settings.tokenizer.fingerprint, settings.cap, settings.block_size, settings.seed
+    return cache_dir() / "valsets" / f"{fingerprint(VERSION, _RULES, states or source.name, options)}{SUFFIX}"
+
+
+def _core(bundle: Path | None) -> list[_Source]:
+    folder, repository = bundle or Path("eval_bundle"), "liujin99/quadmix-core-22tasks"
+    return [
+        _local(folder, build.from_bundle, bundle_files, required=bundle is not None),
+        _Source(bundle_url(), "download", bundle_file, build.from_bundle),
+        _hub(HubPath(repository, f"{FILE_STEMS['core']}.parquet"), _core_from_text),
+        _hub(HubPath(repository, f"{FILE_STEMS['core']}_tokenized.pt"), _core_from_tokens),
+    ]
+
+
+def _openhermes(file: Path | None) -> list[_Source]:
+    published = HubPath("liujin99/quadmix-openhermes-10k", f"{FILE_STEMS['openhermes']}_tokenized.pt")
+    return [
+        _hub(published, _openhermes_from_tokens),
+        *([_local(file, _openhermes_from_chats, lambda file: [file], required=True)] if file else []),
+        _hub(HubPath("teknium/OpenHermes-2.5", "openhermes2_5.json"), _openhermes_from_chats),
+    ]
+
+
+def _local(
+    path: Path, make: Callable[[Path, Settings], ValSet], files: Callable[[Path], list[Path]], required: bool
+) -> _Source:
+    return _Source(str(path), "local", lambda: nullcontext(path), make, lambda: files(path), required)
+
+
+def _hub(file: HubPath, make: Callable[[Path, Settings], ValSet]) -> _Source:
+    return _Source(str(file), "hub", lambda: hub_file(file), make)
+
+
+def _core_from_text(path: Path, settings: Settings) -> ValSet:
+    def mended() -> Iterator[items.Item]:
+        for item in read_items(path, "core"):
+            # The published LSAT answers keep the bracket of their label "A.)".
+            stray = item.task == "agi_eval_lsat_ar"
+            yield item._replace(continuation=item.continuation.removeprefix(" )")) if stray else item
+
+    _warn_of_published_limit(settings, build.BUNDLE_CAP)
+    return build.from_items(mended(), path, settings, build.BUNDLE_CAP, {})
+
+
+def _core_from_tokens(path: Path, settings: Settings) -> ValSet:
+    _warn_of_published_limit(settings, build.BUNDLE_CAP)
+    return build.adapt(read_pt(path, "core"), settings, afresh=True)
+
+
+def _openhermes_from_tokens(path: Path, settings: Settings) -> ValSet:
+    _warn_of_published_limit(settings, build.FILE_CAP)
+    valset = build.adapt(read_pt(path, "openhermes"), settings)
+    one_task = np.zeros_like(valset.task)
+    return replace(valset, task=one_task, tasks=("openhermes",), categories=("openhermes",))
+
+
+def _openhermes_from_chats(path: Path, settings: Settings) -> ValSet:
+    return build.from_items(read_items(path, "openhermes", items.chat), path, settings, build.FILE_CAP, {})
+
+
+def _warn_of_published_limit(settings: Settings, limit: int) -> None:
+    if not 0 < settings.cap_or(limit) <= limit:
+        log.warning("The published copy has at most %d items per task. More need --val-source local.", limit)
