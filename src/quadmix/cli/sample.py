@@ -1,3 +1,60 @@
+from pathlib import Path
+from typing import Annotated, Any
+
 import typer
 
+from quadmix import defaults
+from quadmix.cli import options
+from quadmix.cli.output import emit, print_table
+from quadmix.sizes import format_size
+
 app = typer.Typer()
+
+
+@app.command()
+def sample(
+    corpus: options.Corpus,
+    recipe: Annotated[Path, typer.Option(metavar="FILE", help="A recipe.json, or an optimal_parameters.json.")],
+    output: options.Output,
+    tokens: options.Tokens = None,
+    format: options.Format = "parquet",
+    max_repeats: Annotated[float | None, typer.Option(min=1, help="Most copies. Default: the recipe's.")] = None,
+    text: options.Text = None,
+    domain: options.Domain = None,
+    quality: options.Quality = None,
+    preset: options.Preset = None,
+    max_shards: options.MaxShards = None,
+    val_set: options.ValSets = None,
+    val_source: options.ValSource = None,
+    eval_bundle: options.EvalBundle = None,
+    tokenizer: options.Tokenizer = defaults.TOKENIZER,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    ray: options.Ray = None,
+    as_json: options.Json = False,
+) -> None:
+    """Apply a recipe to a corpus, and write the dataset.
+
+    Columns default to those that the recipe was made for. Documents that overlap a --val-set are left out.
+    """
+    arguments = {name: value for name, value in locals().items() if name != "as_json"}
+    from quadmix.commands.sample import sample
+
+    emit(sample(**arguments), as_json, _show)
+
+
+def _show(result: dict[str, Any]) -> None:
+    domains, after = result["domains"], result["tokens"]
+    before = sum(counts["tokens_before"] for counts in domains.values())
+    rows = [
+        (
+            name,
+            format_size(counts["tokens_before"]),
+            f"{counts['tokens_before'] / before:.1%}",
+            format_size(counts["tokens_after"]),
+            f"{counts['tokens_after'] / after:.1%}",
+        )
+        for name, counts in domains.items()
+    ]
+    print_table("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
+    typer.echo(f"{result['documents']:,} documents and {after:,} tokens, as {result['format']}, in {result['path']}")

@@ -14,7 +14,7 @@ from quadmix.sizes import format_size
 TOLERANCE = 0.004  # of the budget; beyond it ε makes up what whole documents leave
 _FLAT = 18.0  # where λ(ω − r) passes this, the curve is within 1e-7 of its top
 _STEPS = 64  # runs of documents over which a domain's curve is summed
-_THRESHOLD, _FLOOR = 1, 3  # rows of `Recipe.curves`
+_, _THRESHOLD, _, _FLOOR = np.eye(4)[:, :, None]  # each picks its row of `Recipe.curves`
 
 
 class UnreachableBudget(QuadmixError):
@@ -41,77 +41,73 @@ def check_budget(corpus_tokens: int, tokens: int, max_repeats: float) -> None:
 
 
 def fit_budget(recipe: Recipe, tokens: int, ladder: Ladder) -> Recipe:
-    """The recipe whose expected size is `tokens`. One factor on all ω does it; where none can, ε moves too."""
+    """The recipe whose expected size is `tokens`. One factor does it; where none can, ε moves on its own."""
     check_budget(int(ladder.domain_tokens.sum()), tokens, recipe.max_repeats)
-    kept = recipe.threshold > 0
     corpus = (ladder.ranks, ladder.offsets, ladder.domain_tokens, recipe.max_repeats)
 
-    def solve(curves: NDArray[np.float64], row: int, direction: NDArray[np.float64], limit: float) -> tuple:
-        return _bracket(curves, row, direction, limit, float(tokens), *corpus)
+    def miss(curves: NDArray[np.float64]) -> float:
+        return _size(curves, *corpus) / tokens - 1
 
-    curves = recipe.curves
-    curves[_THRESHOLD] = 0
-    if _size(curves, *corpus) > tokens:
-        curves[_FLOOR] = 0
-        curves, _ = solve(curves, _FLOOR, recipe.floor, 1.0)
+    scaled = recipe.curves * (_THRESHOLD + recipe.scale_floor * _FLOOR)
+    fixed = recipe.curves - scaled
+    if miss(fixed) > 0:
+        curves, _ = _bracket(fixed * (1 - _FLOOR), fixed * _FLOOR, 1.0, tokens, *corpus)
     else:
-        below, above = solve(curves, _THRESHOLD, recipe.threshold, _saturating_factor(recipe))
-        curves = min(below, above, key=lambda curves: abs(_size(curves, *corpus) - tokens))
-        if abs(_size(curves, *corpus) - tokens) > TOLERANCE * tokens:
-            _, curves = solve(below, _FLOOR, kept.astype(np.float64), recipe.max_repeats)
-    if (size := _size(curves, *corpus)) < (1 - TOLERANCE) * tokens:
+        below, above = _bracket(fixed, scaled, _saturating_factor(recipe), tokens, *corpus)
+        curves = min(below, above, key=lambda curves: abs(miss(curves)))
+        if abs(miss(curves)) > TOLERANCE:
+            _, curves = _bracket(below, _FLOOR * scaled.any(axis=0), recipe.max_repeats, tokens, *corpus)
+    if miss(curves) < -TOLERANCE:
         raise UnreachableBudget(
             f"The recipe cannot fill a budget of {format_size(tokens)} tokens from the domains that it keeps. "
-            f"The largest budget that fits is {int(size):,}. Lower --tokens, raise --max-repeats or keep more domains."
+            f"The largest budget that fits is {int(_size(curves, *corpus)):,}. "
+            "Lower --tokens, raise --max-repeats or keep more domains."
         )
-    return replace(recipe, threshold=curves[_THRESHOLD], floor=curves[_FLOOR])
+    _, threshold, _, floor = curves
+    return replace(recipe, threshold=threshold, floor=floor)
 
 
 def reach(recipe: Recipe, tokens: int, domain_tokens: NDArray[np.int64], longest: NDArray[np.int64]) -> NDArray:
     """Per domain, a rank that the fitted ω cannot pass, so that the documents beyond it need no sorting."""
-    # A document within ω is taken at least once, and ω falls short of a whole document by less than the longest.
-    rate = recipe.threshold * domain_tokens
-    order = np.argsort(-recipe.threshold)
-    filled = np.cumsum(domain_tokens[order]) - domain_tokens[order]  # domains fill up in this order
-    rate_left = np.cumsum(rate[order][::-1])[::-1]
-    if rate.any() and tokens + longest.sum() < domain_tokens[rate > 0].sum():
-        factors = (tokens + longest.sum() - filled)[rate_left > 0] / rate_left[rate_left > 0]
-        return recipe.threshold * factors.max() * 1.001
-    return (recipe.threshold > 0).astype(np.float64)
+    # At factor f a domain gives at least min(1, f·rate) of its tokens, less one document.
+    rate, needed = np.maximum(recipe.threshold, recipe.scale_floor * recipe.floor), tokens + longest.sum()
+    if needed >= domain_tokens[rate > 0].sum():
+        return (recipe.threshold > 0).astype(np.float64)
+    order = np.argsort(-rate)  # domains fill up in this order
+    filled = np.cumsum(domain_tokens[order]) - domain_tokens[order]
+    rising = np.cumsum((rate * domain_tokens)[order][::-1])[::-1]
+    return recipe.threshold * ((needed - filled)[rising > 0] / rising[rising > 0]).max() * 1.001
 
 
 def _saturating_factor(recipe: Recipe) -> float:
-    """The factor on ω past which no document gains copies."""
-    kept = recipe.threshold > 0
-    rising = (recipe.steepness > 0) & (recipe.boost > 0)
-    full = 1.001 + rising * _FLAT / np.maximum(recipe.steepness, 1e-9)
-    return float((full[kept] / np.maximum(recipe.threshold[kept], 1e-100)).max(initial=0))
+    """The factor past which no document gains copies."""
+    sloped = (recipe.steepness > 0) & (recipe.boost > 0)
+    full = 1.001 + sloped * _FLAT / np.maximum(recipe.steepness, 1e-9)
+    by_floor = recipe.scale_floor & (recipe.floor > 0)
+    goal, start = np.where(by_floor, [np.full_like(full, recipe.max_repeats), recipe.floor], [full, recipe.threshold])
+    return float((goal / np.maximum(start, 1e-100))[start > 0].max(initial=0))
 
 
 @njit(cache=True, nogil=True)
 def _bracket(
     start: NDArray[np.float64],
-    row: int,
     direction: NDArray[np.float64],
     limit: float,
-    tokens: float,
+    tokens: int,
     ranks: NDArray[np.float64],
     offsets: NDArray[np.int64],
     domain_tokens: NDArray[np.int64],
     max_repeats: float,
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """Add 0 to `limit` times `direction` to one row. Returns the curves just below and just above `tokens`."""
-    below, above, low, high = start.copy(), start.copy(), 0.0, limit
-    above[row] += limit * direction
+    """The curves just below and just above `tokens`, among `start` plus 0 to `limit` times `direction`."""
+    low, high = 0.0, limit
     while high - low > 1e-5 * high and high > 1e-15 * min(limit, 1.0):
         middle = np.sqrt(low * high) if low else high / 16
-        trial = start.copy()
-        trial[row] += middle * direction
-        if _size(trial, ranks, offsets, domain_tokens, max_repeats) < tokens:
-            below, low = trial, middle
+        if _size(start + middle * direction, ranks, offsets, domain_tokens, max_repeats) < tokens:
+            low = middle
         else:
-            above, high = trial, middle
-    return below, above
+            high = middle
+    return start + low * direction, start + high * direction
 
 
 @njit(cache=True, nogil=True)

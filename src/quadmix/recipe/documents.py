@@ -10,10 +10,11 @@ from numpy.typing import NDArray
 
 from quadmix.corpus.table import DocumentTable
 from quadmix.recipe.budget import Ladder, fit_budget, reach
-from quadmix.recipe.equations import merge, sampling_curve, tie_breaks
+from quadmix.recipe.equations import expected_copies, merge, score_keys, tie_breaks
 from quadmix.recipe.recipe import Recipe
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
+_PLACE = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,16 +22,16 @@ class Documents:
     percentiles: NDArray[np.float32]  # [documents, criteria]
     domain: NDArray[np.int32]  # [documents]
     tokens: NDArray[np.int32]  # [documents]
-    tie_break: NDArray[np.uint32]  # [documents]
+    tie_break: NDArray[np.int32]  # [documents]
     domains: tuple[str, ...]
     criteria: tuple[str, ...]
 
     @classmethod
     def from_table(cls, table: DocumentTable, seed: int) -> "Documents":
         percentiles = np.empty(table.scores.shape, np.float32)
-        for n, scores in enumerate(table.scores.T):
-            _, level, counts = np.unique(np.where(np.isnan(scores), -np.inf, scores), False, True, True)
-            percentiles[:, n] = ((np.cumsum(counts) - counts / 2) / len(table))[level]
+        scores = np.ascontiguousarray(table.scores, np.float32)
+        for n in range(len(table.criteria)):
+            percentiles[:, n] = _mid_ranks(_sorted_with_places(score_keys(scores, n)))
         return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
 
     def __len__(self) -> int:
@@ -47,10 +48,15 @@ class Documents:
 
     def ranks(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
         """The share of its domain's tokens in documents at least as good, for each document."""
-        documents, ladder = self._rank(np.ascontiguousarray(weights, np.float64), np.ones(len(self.domains)))
+        return self.ranking(weights)[0]
+
+    def ranking(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], Ladder]:
+        """The ranks by document, and sorted by domain."""
+        weights = np.broadcast_to(weights, (len(self.domains), len(self.criteria))).astype(np.float64, order="C")
+        documents, ladder = self._rank(weights, np.ones(len(self.domains)))
         ranks = np.empty(len(self))
         ranks[documents] = ladder.ranks
-        return ranks
+        return ranks, ladder
 
     def expected_copies(self, recipe: Recipe) -> NDArray[np.float64]:
         recipe = recipe.match(self.domains, self.criteria)
@@ -73,15 +79,17 @@ class Documents:
         """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
         place, by_place = self._tie_order
         shortfall = merge(self.percentiles, self.domain, weights)
-        keys, offsets = _shortlist(shortfall, self.domain, self.tokens, place, depth * self.domain_tokens)
+        wanted = depth * np.maximum(self.domain_tokens, 1)
+        keys, offsets = _shortlist(shortfall, self.domain, self.tokens, place, wanted)
         for start, stop in pairwise(offsets.tolist()):
             keys[start:stop].sort()
         documents, ranks = _accumulate(keys, offsets, by_place, self.domain_tokens)
         return documents, Ladder(ranks, offsets, self.domain_tokens)
 
     def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: Ladder) -> NDArray[np.float64]:
-        copies = np.empty(len(self))
-        _fill_copies(copies, self.domain, documents, ladder.ranks, ladder.offsets, recipe.curves, recipe.max_repeats)
+        copies = _by_domain(np.minimum(recipe.floor, recipe.max_repeats), self.domain)
+        domain = np.repeat(np.arange(len(self.domains), dtype=np.int32), np.diff(ladder.offsets))
+        copies[documents] = expected_copies(ladder.ranks, domain, recipe.curves, recipe.max_repeats)
         return copies
 
     @cached_property
@@ -92,14 +100,33 @@ class Documents:
 
     @cached_property
     def _tie_order(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-        """Each document's place by domain and tie-break, and each place's (document, tokens).
+        """Each document's place by tie-break, and each place's (document, tokens).
 
         The place breaks ties and names the document at once, so a plain sort does the work of an argsort.
         """
-        order = np.argsort(self.domain.astype(np.int64) << 32 | self.tie_break)
+        order = _sorted_with_places(self.tie_break.astype(np.int64)) & _PLACE
         place = np.empty(len(self), np.uint32)
         place[order] = np.arange(len(self))
         return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
+
+
+def _sorted_with_places(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Sort 32-bit keys in place, each with its index in the low bits: several times faster than an argsort."""
+    keys <<= 31
+    keys |= np.arange(len(keys))
+    keys.sort()
+    return keys
+
+
+@njit(cache=True, nogil=True)
+def _mid_ranks(packed: NDArray[np.int64]) -> NDArray[np.float32]:
+    percentiles, first = np.empty(len(packed), np.float32), 0
+    for last in range(1, len(packed) + 1):
+        if last == len(packed) or packed[last] >> 31 != packed[first] >> 31:
+            for j in range(first, last):
+                percentiles[packed[j] & _PLACE] = (first + last) / 2 / len(packed)
+            first = last
+    return percentiles
 
 
 @njit(cache=True, nogil=True)
@@ -118,7 +145,7 @@ def _shortlist(
         bins[m, b, 1] += 1
     cut, offsets = np.zeros(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64)
     for m in range(len(wanted)):
-        taken = np.searchsorted(np.cumsum(bins[m, :, 0]), wanted[m], side="right") + 1
+        taken = np.searchsorted(np.cumsum(bins[m, :, 0]), wanted[m], side="right") + 1 if wanted[m] else 0
         cut[m], offsets[m + 1] = taken << _BIN_SHIFT, offsets[m] + bins[m, :taken, 1].sum()
     keys, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
     for i in range(len(domain)):
@@ -144,21 +171,5 @@ def _accumulate(
 
 
 @njit(cache=True, nogil=True)
-def _fill_copies(
-    copies: NDArray[np.float64],
-    domain: NDArray[np.int32],
-    documents: NDArray[np.uint32],
-    ranks: NDArray[np.float64],
-    offsets: NDArray[np.int64],
-    curves: NDArray[np.float64],
-    max_repeats: float,
-) -> None:
-    floors = np.minimum(curves[3], max_repeats)
-    for i in range(len(domain)):
-        copies[i] = floors[np.uint32(domain[i])]
-    for m in range(len(floors)):
-        steepness, threshold, boost, floor = curves[0, m], curves[1, m], curves[2, m], curves[3, m]
-        for j in range(offsets[m], offsets[m + 1]):
-            if ranks[j] > threshold:
-                break
-            copies[documents[j]] = sampling_curve(ranks[j], steepness, threshold, boost, floor, max_repeats)
+def _by_domain(values: NDArray[np.float64], domain: NDArray[np.int32]) -> NDArray[np.float64]:
+    return values[domain]  # NumPy would first copy the indices to 64 bits

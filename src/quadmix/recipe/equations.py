@@ -28,6 +28,31 @@ def sampling_curve(
 
 
 @njit(cache=True, nogil=True)
+def expected_copies(
+    ranks: NDArray[np.float64], domain: NDArray[np.int32], curves: NDArray[np.float64], max_repeats: float
+) -> NDArray[np.float64]:
+    """`sampling_curve` for each document, given `Recipe.curves`. Most documents lie past ω and cost no exponential."""
+    copies = np.empty(len(ranks))
+    for i in range(len(ranks)):
+        m = np.uint32(domain[i])
+        if ranks[i] > curves[1, m]:
+            copies[i] = min(curves[3, m], max_repeats)
+        else:
+            copies[i] = sampling_curve(ranks[i], curves[0, m], curves[1, m], curves[2, m], curves[3, m], max_repeats)
+    return copies
+
+
+@njit(cache=True, nogil=True)
+def score_keys(scores: NDArray[np.float32], criterion: int) -> NDArray[np.int64]:
+    """One criterion as 32-bit integers in the same order, with a missing score below all others."""
+    bits, keys = scores.view(np.int32), np.empty(len(scores), np.int64)
+    for i in range(len(scores)):
+        size = bits[i, criterion] & 0x7FFFFFFF
+        keys[i] = 0 if size > 0x7F800000 else 2**31 + (size if bits[i, criterion] >= 0 else -size)
+    return keys
+
+
+@njit(cache=True, nogil=True)
 def merge(
     percentiles: NDArray[np.float32], domain: NDArray[np.int32], weights: NDArray[np.float64]
 ) -> NDArray[np.uint32]:
@@ -45,6 +70,6 @@ def merge(
     return shortfall
 
 
-def tie_breaks(keys: NDArray[np.uint64], seed: int) -> NDArray[np.uint32]:
-    """Among documents of equal merged quality, the lower value ranks first."""
-    return (uniform(keys, seed, "ties") * _LARGEST).astype(np.uint32)
+def tie_breaks(keys: NDArray[np.uint64], seed: int) -> NDArray[np.int32]:
+    """31 bits. Among documents of equal merged quality, the lower value ranks first."""
+    return (uniform(keys, seed, "ties") * 2**31).astype(np.int32)

@@ -27,6 +27,7 @@ class Recipe:
     boost: NDArray[np.float64]  # η [domains]
     floor: NDArray[np.float64]  # ε [domains]
     max_repeats: float = defaults.MAX_REPEATS
+    scale_floor: bool = False  # the budget's factor multiplies every ε as well as every ω
     columns: Mapping[str, Any] = field(default_factory=dict)  # the column options of the corpus it was made for
 
     def __post_init__(self) -> None:
@@ -84,7 +85,8 @@ class Recipe:
             | {symbol: float(getattr(self, name)[m]) for name, symbol in _SYMBOLS.items()}
             for m, domain in enumerate(self.domains)
         }
-        return {"version": VERSION, "columns": dict(self.columns), "max_repeats": self.max_repeats, "domains": domains}
+        settings = {"max_repeats": self.max_repeats, "scale_epsilon": bool(self.scale_floor)}
+        return {"version": VERSION, "columns": dict(self.columns), **settings, "domains": domains}
 
     @classmethod
     def from_json(cls, stored: Any) -> "Recipe":
@@ -109,11 +111,14 @@ class Recipe:
             part: [_number(entry.get(symbol), f"{symbol} of domain {name!r}") for name, entry in domains.items()]
             for part, symbol in _SYMBOLS.items()
         }
+        if stored.get("scale_epsilon", False) not in (True, False):
+            raise QuadmixError(f"scale_epsilon is {stored['scale_epsilon']!r}. Give true or false.")
         return cls(
             tuple(domains),
             criteria,
             np.array(weights),
             max_repeats=_number(stored.get("max_repeats", defaults.MAX_REPEATS), "max_repeats"),
+            scale_floor=bool(stored.get("scale_epsilon")),
             columns=_fields(stored.get("columns", {}), "columns"),
             **curves,
         )

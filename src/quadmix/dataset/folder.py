@@ -1,0 +1,116 @@
+"""The output folder: whose files are in it, whether they are current, and swapping in new ones.
+
+Work goes on in a hidden folder. The manifest is removed first and written last, so a folder with one is complete.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from quadmix.dataset.formats import FORMATS
+from quadmix.errors import QuadmixError
+from quadmix.storage import read_json, write_json
+
+VERSION = 1
+MANIFEST = "_manifest.json"  # Arrow, Spark and the corpus reader pass over names that begin with _
+CONTAMINATED = "_contaminated.json"
+_WORK = ".quadmix-work"
+_LOCK = ".quadmix-lock"
+_JOURNAL = "journal.json"  # names the files that are ours while there is no manifest
+_DATA_SUFFIXES = tuple({suffix for entry in FORMATS.values() for suffix in entry.suffixes})
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Hold the folder against other commands."""
+    check_folder(folder)
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise QuadmixError(f"Another command is writing {folder}. Wait for it, or choose another folder.") from None
+    with held:
+        yield
+
+
+def check_folder(folder: Path) -> None:
+    """Refuse a folder with files from elsewhere that would be overwritten, or that a trainer would read too."""
+    if folder.exists() and not folder.is_dir():
+        raise QuadmixError(f"{folder} is a file. Give -o a folder.")
+    ours = _owned(folder)
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name not in ours and (path.name == CONTAMINATED or path.name.endswith(_DATA_SUFFIXES)):
+            raise QuadmixError(f"{path} is not part of a quadmix dataset. Move it, or choose another output folder.")
+
+
+def current_manifest(folder: Path, key: str) -> dict[str, Any] | None:
+    """The manifest, if the folder holds the output named `key`, whole and unchanged."""
+    manifest = _manifest(folder)
+    if manifest is None or manifest["key"] != key:
+        return None
+    written = (folder / MANIFEST).stat().st_mtime_ns
+    for entry in manifest["files"]:
+        path = folder / entry["name"]
+        if not path.is_file() or path.stat().st_size != entry["bytes"]:
+            return None
+        if path.stat().st_mtime_ns > written and describe_file(path)["sha256"] != entry["sha256"]:
+            return None
+    shutil.rmtree(folder / _WORK, ignore_errors=True)
+    return manifest
+
+
+def work_folder(folder: Path, key: str) -> Path:
+    """Where the output named `key` is put together. What an interrupted command left of that output is kept."""
+    for other in (folder / _WORK).glob("*/"):
+        if other.name != key:
+            shutil.rmtree(other)
+    (folder / _WORK / key).mkdir(parents=True, exist_ok=True)
+    return folder / _WORK / key
+
+
+def describe_file(path: Path) -> dict[str, Any]:
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return {"name": path.name, "bytes": path.stat().st_size, "sha256": digest}
+
+
+def publish(folder: Path, work: Path, manifest: dict[str, Any]) -> None:
+    """Replace the folder's dataset with the manifest's files, which lie in `work`."""
+    check_folder(folder)
+    old, new = _owned(folder), [entry["name"] for entry in manifest["files"]]
+    write_json(folder / _WORK / _JOURNAL, sorted({*old, *new}))
+    for name in [MANIFEST, *old]:
+        (folder / name).unlink(missing_ok=True)
+    for name in new:
+        (work / name).replace(folder / name)
+    write_json(work / MANIFEST, manifest)
+    (work / MANIFEST).replace(folder / MANIFEST)
+    shutil.rmtree(folder / _WORK)
+
+
+def _manifest(folder: Path) -> dict[str, Any] | None:
+    path = folder / MANIFEST
+    if not path.exists():
+        return None
+    try:
+        manifest = read_json(path)
+        if manifest["version"] > VERSION:
+            raise QuadmixError(f"{path} was written by a newer quadmix. Upgrade it, or choose another output folder.")
+        if manifest["key"] and all({"name", "bytes", "sha256"} <= entry.keys() for entry in manifest["files"]):
+            return manifest
+    except (KeyError, TypeError, AttributeError):
+        pass
+    raise QuadmixError(f"{path} is not a quadmix manifest. Move it, or choose another output folder.")
+
+
+def _owned(folder: Path) -> set[str]:
+    """The files in the folder that quadmix wrote."""
+    manifest, journal = _manifest(folder), folder / _WORK / _JOURNAL
+    listed = [entry["name"] for entry in manifest["files"]] if manifest else []
+    listed += read_json(journal) if journal.exists() else []
+    return {path.name for path in folder.glob("*")} & set(listed)

@@ -1,0 +1,145 @@
+"""The jobs that turn a selection into shard files. Each keeps its result, so an interrupted command resumes."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from quadmix.corpus.columns import leaves
+from quadmix.corpus.index import CorpusIndex
+from quadmix.dataset.folder import describe_file
+from quadmix.dataset.formats import Format, Shard
+from quadmix.dataset.shuffle import Layout, Piece, gather, scatter
+from quadmix.execution import Executor
+from quadmix.progress import progress
+from quadmix.recipe.equations import expected_copies
+from quadmix.recipe.streaming import Selection
+from quadmix.storage import atomic, read_json, write_json
+
+_BYTES_PER_FIELD = 16  # a guess, for sizing buckets
+_READERS = 256  # jobs that the parts are shared among, unless the output has more buckets
+_WEIGHTS_PER_FILE = 4_000_000
+_WEIGHTS = pa.schema(
+    {
+        "file": pa.string(),
+        "row": pa.int64(),
+        "domain": pa.string(),
+        "tokens": pa.int32(),
+        "rank": pa.float64(),
+        "expected_copies": pa.float64(),
+        "copies": pa.int32(),
+    }
+)
+
+Files = list[dict[str, Any]]  # the manifest's entries
+
+
+@dataclass(frozen=True)
+class Task:
+    index: CorpusIndex
+    selection: Selection
+    format: Format
+    work: Path
+    seed: int
+
+    @property
+    def schema(self) -> pa.Schema:
+        if self.format.content == "weights":
+            return pa.schema([*_WEIGHTS, *(field for field in self.index.schema if field.name == "id")])
+        return self.index.schema if self.format.content == "rows" else pa.schema({"text": pa.large_string()})
+
+
+def write_shards(task: Task, executor: Executor) -> Files:
+    """Write the output's files in the work folder."""
+    index, selection = task.index, task.selection
+
+    def run(description: str, job: Any, jobs: list[Any]) -> list[Any]:
+        results = []
+        with progress(description, len(jobs)) as advance:
+            for result in executor.map(job, jobs):
+                results.append(result)
+                advance(1)
+        return results
+
+    def part_groups(count: int) -> list[tuple[int, list[int]]]:
+        groups = np.array_split(np.arange(len(index.parts)), min(count, len(index.parts)))
+        return [(number, group.tolist()) for number, group in enumerate(groups)]
+
+    if task.format.content == "weights":
+        groups = part_groups(ceil(index.domain_documents.sum() / _WEIGHTS_PER_FILE))
+        shards = run("Writing", partial(_write_weights, task), groups)
+    else:
+        documents = int(selection.documents.sum())
+        text = sum(part.text_bytes for part in index.parts) * (selection.tokens.sum() / index.domain_tokens.sum())
+        size = text + documents * _BYTES_PER_FIELD * len(list(leaves(task.schema)))
+        layout = Layout.plan(size, documents, task.format.validation)
+        groups = part_groups(max(_READERS, layout.shards * layout.buckets_per_shard))
+        names, counts = zip(*run("Shuffling", partial(_scatter, task, layout), groups), strict=True)
+        runs = [task.work / name for group in names for name in group]
+        filled = [(shard, int(count)) for shard, count in enumerate(np.sum(counts, axis=0)) if count]
+        shards = run("Writing", partial(_write_shuffled, task, layout, runs), filled)
+    return [entry for files in shards for entry in files]
+
+
+def _scatter(task: Task, layout: Layout, job: tuple[int, list[int]]) -> tuple[list[str], list[int]]:
+    number, parts = job
+    record = task.work / f"runs-{number}.json"
+    if not record.exists():
+        pieces = (piece for part in parts for piece in _chosen(task, part))
+        write_json(record, scatter(pieces, record.with_suffix(""), layout, task.seed))
+    return read_json(record)
+
+
+def _chosen(task: Task, part: int) -> Iterator[Piece]:
+    index, copies = task.index, task.selection.copies(part)
+    table, kept, done = index.table(part), np.flatnonzero(copies > 0), 0
+    whole = task.format.content == "rows"
+    for batch in index.read(part, table.row[kept], None if whole else [index.spec.text]):
+        here, done = kept[done : done + len(batch)], done + len(batch)
+        yield batch if whole else pa.record_batch([index.texts(batch)], task.schema), copies[here], table.key[here]
+
+
+def _write_shuffled(task: Task, layout: Layout, runs: list[Path], job: tuple[int, int]) -> Files:
+    number, documents = job
+    return _write(task, number, gather(runs, layout.buckets(number), task.schema), documents)
+
+
+def _write_weights(task: Task, job: tuple[int, list[int]]) -> Files:
+    number, parts = job
+    documents = sum(len(task.selection.copies(part)) for part in parts)
+    return _write(task, number, (batch for part in parts for batch in _weights(task, part)), documents)
+
+
+def _weights(task: Task, part: int) -> Iterator[pa.RecordBatch]:
+    index, recipe = task.index, task.selection.recipe
+    if len(table := index.table(part)):
+        ranks = task.selection.ranks(part)
+        columns = [
+            pa.repeat(index.parts[part].path, len(table)),
+            table.row,
+            pa.array(table.domains).take(table.domain),
+            table.tokens,
+            ranks,
+            expected_copies(ranks, table.domain, recipe.curves, recipe.max_repeats),
+            task.selection.copies(part),
+        ]
+        if "id" in task.schema.names:
+            columns.append(pa.concat_batches(list(index.read(part, table.row, ["id"]))).column(0))
+        yield pa.record_batch(columns, task.schema)
+
+
+def _write(task: Task, number: int, batches: Iterator[pa.RecordBatch], documents: int) -> Files:
+    record = task.work / f"shard-{number}.json"
+    paths = [task.work / (task.format.stem.format(number) + suffix) for suffix in task.format.suffixes]
+    if not all(path.exists() for path in [record, *paths]):
+        with ExitStack() as stack:
+            shard = Shard(batches, task.schema, documents, task.index.spec.text, task.index.tokenizer)
+            task.format.write(shard, *(stack.enter_context(atomic(path)) for path in paths))
+        write_json(record, [describe_file(path) | {"documents": documents} for path in paths])
+    return read_json(record)

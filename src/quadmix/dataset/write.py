@@ -1,0 +1,92 @@
+"""From an indexed corpus and a recipe to a folder of shards with a manifest."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from quadmix.corpus.index import CorpusIndex
+from quadmix.dataset import folder as folders
+from quadmix.dataset.columns import columns_of
+from quadmix.dataset.folder import check_folder
+from quadmix.dataset.formats import check_format
+from quadmix.dataset.shards import Task, write_shards
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor
+from quadmix.progress import log
+from quadmix.recipe.budget import check_budget
+from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.streaming import Selection, select_corpus
+from quadmix.storage import fingerprint, write_json
+
+__all__ = ["check_folder", "check_format", "write_dataset"]
+
+_NOTABLE_MISS = 0.01
+
+
+def write_dataset(
+    index: CorpusIndex,
+    recipe: Recipe,
+    folder: Path,
+    executor: Executor,
+    *,
+    tokens: int | None,
+    format: str = "parquet",
+    seed: int = 0,
+) -> dict[str, Any]:
+    """Write the recipe's selection, at a budget of `tokens` or as it stands. Returns the manifest, with `path`."""
+    folder, chosen_format = Path(folder).absolute(), check_format(format, index.tokenizer)
+    recipe = replace(recipe.match(index.domains, index.criteria), columns=columns_of(index.spec))
+    if tokens is not None:
+        check_budget(int(index.domain_tokens.sum()), tokens, recipe.max_repeats)
+    settings = {
+        "version": folders.VERSION,
+        "quadmix": version("quadmix"),
+        "format": format,
+        "seed": seed,
+        "budget": tokens,
+    }
+    key = fingerprint(settings, index.fingerprint, recipe.to_json())
+    with folders.claimed(folder):
+        if (manifest := folders.current_manifest(folder, key)) is None:
+            work = folders.work_folder(folder, key)
+            selection = select_corpus(index, recipe, executor, work, tokens=tokens, seed=seed)
+            if not selection.documents.any():
+                raise QuadmixError("The recipe selects no document from this corpus. Give --tokens a larger budget.")
+            files = write_shards(Task(index, selection, chosen_format, work, seed), executor)
+            if chosen_format.validation and len(files) < 2:
+                raise QuadmixError(f"{format} needs more documents, to train and to validate on. Raise --tokens.")
+            if contaminated := index.contaminated():
+                write_json(work / folders.CONTAMINATED, [entry._asdict() for entry in contaminated])
+                files.append(folders.describe_file(work / folders.CONTAMINATED))
+            manifest = settings | {"key": key} | _summary(index, selection) | {"files": files}
+            folders.publish(folder, work, manifest)
+    _warn(manifest)
+    return {"path": str(folder)} | manifest
+
+
+def _summary(index: CorpusIndex, selection: Selection) -> dict[str, Any]:
+    names = ("documents_before", "tokens_before", "documents_after", "tokens_after")
+    counts = np.array([index.domain_documents, index.domain_tokens, selection.documents, selection.tokens]).T.tolist()
+    return {
+        "tokenizer": index.tokenizer,
+        "documents": int(selection.documents.sum()),
+        "tokens": int(selection.tokens.sum()),
+        "domains": {name: dict(zip(names, row, strict=True)) for name, row in zip(index.domains, counts, strict=True)},
+        "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
+        "empty": index.empty_documents,
+        "contaminated": index.contaminated_documents,
+        "recipe": selection.recipe.to_json(),
+        "inputs": [
+            {"path": part.path, "bytes": part.shard.size, "rows": part.stop} for part in index.parts if part.last
+        ],
+    }
+
+
+def _warn(manifest: dict[str, Any]) -> None:
+    if dropped := [name for name, counts in manifest["domains"].items() if not counts["documents_after"]]:
+        log.warning("No document was selected from these domains: %s.", ", ".join(map(repr, dropped)))
+    if manifest["budget"] and abs(miss := manifest["tokens"] / manifest["budget"] - 1) > _NOTABLE_MISS:
+        log.warning("The output is %+.1f%% off the budget, because documents are written whole.", 100 * miss)
