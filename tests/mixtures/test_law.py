@@ -41,7 +41,8 @@ def test_jacobian_matches_finite_differences():
     random = np.random.default_rng(0)
     theta, relative = random.normal(size=12), 4 * random.dirichlet(np.ones(4), 7).T
     numeric = approx_fprime(theta, lambda t: t[0] + _linearise(t[None], relative)[0][0])
-    assert _linearise(theta[None], relative)[1][0].T == pytest.approx(numeric, abs=1e-5)
+    _, jacobian = _linearise(theta[None], relative)
+    assert jacobian[0] == pytest.approx(numeric.T, abs=1e-5)
 
 
 @pytest.mark.parametrize("concentration", [0.3, 3, 300])

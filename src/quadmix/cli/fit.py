@@ -48,8 +48,8 @@ def _show(result: dict[str, Any]) -> None:
         ),
     )
     print_table(
-        "Shares, in %",
-        ["Domain", "Best mixture", "Mean run", "Best run", "Measured"],
+        "The best mixture beside the measured runs, in % of tokens",
+        ["Domain", "Share", "Mean", "Best run", "Range"],
         (
             [
                 _printable(domain),

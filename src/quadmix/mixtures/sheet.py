@@ -18,6 +18,7 @@ from quadmix.mixtures.law import Floats
 LABELS = ("run", "run_id", "id", "name", "run_name", "index")
 
 _MISSING = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "none", "null", "missing", "failed"})
+_WITH_UNIT = re.compile(r"\W*\d+[.,]\d+\D*")  # a measurement, so its column is not mere text
 _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -46,10 +47,12 @@ class Sheet:
         # A title above the header and a remark below the table are narrower than the table.
         width = _usual_width(rows)
         wide = [place for place, (_, cells) in enumerate(rows) if _width(cells) >= max(width, 2)]
-        if len(wide) < 2 and len(rows) - min(wide, default=len(rows)) < 2:
+        labelled = (place for place in wide[:5] if any(name_key(cell) in LABELS for cell in rows[place][1]))
+        top = next(labelled, min(wide, default=len(rows)))
+        if top >= len(rows) - 1:
             raise QuadmixError(f"{path} holds no table. It needs a header, then a row for each run, with its id.")
-        header = rows[wide[0]][1]
-        body = [row for row in rows[wide[0] + 1 :] if row[1] != header and (_width(row[1]) > 1 or len(row[1]) > 1)]
+        header = rows[top][1]
+        body = [row for row in rows[top + 1 :] if row[1] != header and (_width(row[1]) > 1 or len(row[1]) > 1)]
         for line, cells in body:
             if _width(cells) > len(header) or len(cells) < _width(header):
                 raise QuadmixError(
@@ -82,13 +85,14 @@ class Sheet:
             # Beside decimal points, a comma could group thousands.
             decimal_comma = not any("." in cell for cell in cells)
             values = [_number(cell.replace(",", ".") if decimal_comma else cell) for cell in cells]
-            if None in values and all(value is None or math.isnan(value) for value in values):
+            numberless = all(value is None or math.isnan(value) for value in values)
+            if None in values and numberless and not any(map(_WITH_UNIT.fullmatch, cells)):
                 wordy.append(self.header[place])
             elif None in values:
                 row = values.index(None)
                 raise QuadmixError(
-                    f"{self.path}, line {self.lines[row]}: {cells[row]!r} in {self.header[place]!r} is not a number "
-                    "like the others. Write it as 0.25 or 25%, or leave it empty."
+                    f"{self.path}, line {self.lines[row]}: {cells[row]!r} in {self.header[place]!r} is not a plain "
+                    "number like the others. Write it as 0.25 or 25%, or leave it empty."
                 )
             else:
                 names.append(self.header[place])

@@ -1,0 +1,103 @@
+"""The figures of a fit, and the reasons to doubt it."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from quadmix.mixtures.law import Floats, PooledLaw
+from quadmix.mixtures.optimum import distances, usual_distance
+from quadmix.mixtures.tables import Runs, listed
+from quadmix.mixtures.validation import agreement
+from quadmix.search.limits import ShareLimits
+
+_WEAK_R2 = 0.5
+_SHARE_ROUNDING = 0.001  # RegMix's tables have three decimals
+_HIGHER_IS_BETTER = re.compile(r"(?<![a-z])(acc|accuracy|f1|exact_match|pass@\d+)(?![a-z])", re.IGNORECASE)
+
+
+def summarise(
+    runs: Runs, law: PooledLaw, held_out: Floats, weights: Floats, limits: ShareLimits, best: Floats
+) -> dict[str, Any]:
+    counted = weights > 0
+    measured = runs.losses[:, counted] @ weights[counted]  # NaN for a run that lacks a counted loss
+    fitted = law.predict(runs.shares)
+    comparable = (
+        measured if np.isfinite(measured).any() else np.where(np.isnan(runs.losses), fitted, runs.losses) @ weights
+    )
+    top = int(np.nanargmin(comparable))
+    mean = runs.shares.mean(axis=0)
+    at_best, at_mean = law.predict(np.stack([best, mean]))
+    apart = distances(best, runs.shares)
+    shares = {
+        "share": best,
+        "mean_share": mean,
+        "best_run_share": runs.shares[top],
+        "least_measured": runs.shares.min(axis=0),
+        "most_measured": runs.shares.max(axis=0),
+        "min_share": limits.low,
+        "max_share": limits.high,
+    }
+    allowed = (limits.low - _SHARE_ROUNDING <= runs.shares[top]) & (runs.shares[top] <= limits.high + _SHARE_ROUNDING)
+    return {
+        "runs": len(runs.ids),
+        "losses": {
+            task: agreement(held_out[:, at], runs.losses[:, at])
+            | {"weight": float(weights[at]), "predicted": float(at_best[at]), "predicted_at_mean": float(at_mean[at])}
+            for at, task in enumerate(runs.tasks)
+        },
+        "objective": agreement(held_out[:, counted] @ weights[counted], measured)
+        | {"predicted": float(at_best @ weights), "predicted_at_mean": float(at_mean @ weights)},
+        "mixture": dict(zip(runs.domains, best.tolist(), strict=True)),
+        "domains": {
+            domain: {key: float(values[at]) for key, values in shares.items()} for at, domain in enumerate(runs.domains)
+        },
+        "best_run": {
+            "id": runs.ids[top],
+            "measured": float(measured[top]) if np.isfinite(measured[top]) else None,
+            "predicted": float(fitted[top] @ weights),
+            "within_limits": bool(allowed.all()),
+        },
+        "nearest_run": {
+            "id": runs.ids[int(apart.argmin())],
+            "distance": float(apart.min()),
+            "usual_distance": usual_distance(runs.shares),
+        },
+    }
+
+
+def cautions(result: dict[str, Any]) -> list[str]:
+    """Reasons to doubt the best mixture, gravest first."""
+    doubts = []
+    objective, best_run, domains = result["objective"], result["best_run"], result["domains"]
+    counted = {task: figures for task, figures in result["losses"].items() if figures["weight"]}
+    if scores := [task for task in counted if _HIGHER_IS_BETTER.search(task)]:
+        doubts.append(
+            f"Every column is minimised, but these look like scores: {listed(scores)}. Negate them, or set their "
+            "--task-weight to 0."
+        )
+    if objective["r2"] is not None and objective["r2"] < _WEAK_R2:
+        doubts.append(
+            f"The fit predicts held-out runs poorly (R² {objective['r2']:.2f}), so do not rely on its best mixture. "
+            "Add runs, or look for one that diverged."
+        )
+    elif weak := [task for task, figures in counted.items() if figures["r2"] is not None and figures["r2"] < _WEAK_R2]:
+        doubts.append(f"Some losses are predicted poorly (held-out R² under {_WEAK_R2}): {listed(weak)}.")
+    if result["runs"] < max(10, len(domains) + 1):
+        doubts.append(
+            f"{result['runs']} runs are few for {len(domains)} domains: the fit and its held-out figures are rough."
+        )
+    if beyond := [
+        domain
+        for domain, shares in domains.items()
+        if not shares["least_measured"] - _SHARE_ROUNDING
+        <= shares["share"]
+        <= shares["most_measured"] + _SHARE_ROUNDING
+    ]:
+        doubts.append(
+            f"Some shares lie outside the range that any run measured: {listed(beyond)}. Hold them inside it with "
+            "--min-share and --max-share, or measure there."
+        )
+    if best_run["within_limits"] and best_run["predicted"] - objective["predicted"] < (objective["rmse"] or 0):
+        doubts.append(f"The predicted gain over run {best_run['id']!r} is smaller than the fit's held-out error.")
+    return doubts
