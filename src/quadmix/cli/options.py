@@ -41,3 +41,7 @@ Strategy = Annotated[
     Option("--strategy", metavar="continuation|whole", help="The tokens that are scored. Default: the set's own."),
 ]
 Format = Annotated[str, Option("--format", help="parquet, jsonl, nanochat, megatron, olmo or weights.")]
+
+Objective = Annotated[str | None, Option(metavar="documents|tasks|categories", help="What counts equally in the loss.")]
+VerdictProxy = Annotated[str | None, Option(metavar="PRESET", help="A larger proxy for the verdict.")]
+VerdictSeeds = Annotated[int | None, Option(help="Fresh seeds for each arm of the verdict, 3 or more.")]
