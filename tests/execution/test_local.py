@@ -1,0 +1,86 @@
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from quadmix.errors import QuadmixError
+from quadmix.execution import local, open_executor
+
+
+@pytest.fixture
+def stand_in_torch(tmp_path, monkeypatch):
+    """For tests that start many workers: PyTorch takes seconds to import in each."""
+    (tmp_path / "modules").mkdir()
+    (tmp_path / "modules" / "torch.py").write_text("def set_num_threads(count): pass")
+    monkeypatch.syspath_prepend(tmp_path / "modules")
+    return tmp_path / "modules"
+
+
+@pytest.mark.parametrize("workers", [1, 3])
+def test_map_keeps_order_and_stays_near_the_caller(workers):
+    started = []
+    with open_executor(workers) as executor:
+        for taken, result in enumerate(executor.map(lambda job: (started.append(job), job)[1], range(50))):
+            time.sleep(0.001)
+            assert result == taken and len(started) <= taken + 2 * workers
+    assert len(started) == 50
+
+
+def test_a_model_worker_has_one_thread_and_outlives_a_call():
+    def look(_):
+        import torch
+
+        return os.getpid(), torch.get_num_threads()
+
+    with open_executor(1) as executor:
+        (first,), (second,) = (list(executor.map_models(look, [0], "cpu")) for _ in range(2))
+    assert first == second and first[0] != os.getpid() and first[1] == 1
+
+
+def test_each_model_worker_sees_one_gpu(stand_in_torch, monkeypatch):
+    monkeypatch.setattr(local, "_gpus", lambda: ["3", "5"])
+    with open_executor() as executor:
+        assert executor.slots("cuda") == 2
+        assert sorted(executor.map_models(os.getenv, ["CUDA_VISIBLE_DEVICES"] * 2, "cuda")) == ["3", "5"]
+
+
+def test_a_dead_worker_is_retried_and_then_reported(stand_in_torch, tmp_path):
+    def die(times):
+        with (tmp_path / str(times)).open("a") as attempts:
+            attempts.write("x")
+        if (tmp_path / str(times)).stat().st_size <= times:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return times
+
+    def refuse(_):
+        raise QuadmixError("as it was raised")
+
+    with open_executor(2) as executor:
+        assert sorted(executor.map_models(die, [0, 1, 2], "cpu")) == [0, 1, 2]
+        with pytest.raises(QuadmixError, match="died 3 times"):
+            list(executor.map_models(die, [9], "cpu"))
+        with pytest.raises(QuadmixError, match="as it was raised"):
+            list(executor.map_models(refuse, [0], "cpu"))
+    assert (tmp_path / "0").read_text() == "x"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_script_needs_no_main_guard_and_its_workers_end_when_it_is_killed(stand_in_torch):
+    script = stand_in_torch / "script.py"
+    script.write_text(
+        "import os, time\n"
+        "from quadmix.execution import open_executor\n"
+        "print('began', flush=True)\n"
+        "with open_executor(1) as executor:\n"
+        "    list(executor.map_models(lambda _: (print(os.getpid(), flush=True), time.sleep(60)), [0], 'cpu'))\n"
+    )
+    with subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        assert parent.stdout.readline() == b"began\n"
+        worker = int(parent.stdout.readline())
+        assert Path(f"/proc/{worker}").exists()
+        parent.kill()
+        assert parent.communicate(timeout=20)[0] == b""  # the pipe closes only when every descendant has ended
