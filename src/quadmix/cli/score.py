@@ -24,7 +24,7 @@ def score(
     block_size: options.BlockSize = defaults.BLOCK_SIZE,
     strategy: options.Strategy = None,
     val_source: options.ValSource = None,
-    tokenizer: Annotated[str | None, Option(help="Use this tokenizer, not each model's own.")] = None,
+    tokenizer: Annotated[str | None, Option(help="The tokenizer of a model that has none of its own.")] = None,
     device: options.Device = "auto",
     dtype: Annotated[str, Option(metavar="float32|bfloat16", help="bfloat16 halves a model's memory.")] = "float32",
     seed: options.Seed = 0,

@@ -15,10 +15,11 @@ from quadmix.proxy.checkpoint import checkpoint_tokenizer, load_checkpoint
 from quadmix.proxy.outside import OutsideModel
 from quadmix.proxy.scoring import token_losses
 from quadmix.storage import read_json
+from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.valset import ValSet
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
-_TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.model", "vocab.json")
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
 _NEOX_VOCABULARY = range(50_277, 50_689)  # its 50,277 ids, as models pad them
 
 
@@ -32,14 +33,25 @@ class NamedModel:
 
 
 def describe_model(name: str, tokenizer: str | None) -> NamedModel:
-    """`tokenizer` takes the place of the model's own."""
+    """`tokenizer` serves a model whose own is absent or cannot be loaded."""
     config = _config(name)
-    if Path(name).is_dir() and (own := checkpoint_tokenizer(Path(name))):
-        # A proxy's positions are not learnt, and `run` scores it on whole blocks too.
-        return NamedModel(name, tokenizer or own, None)
     config = config.get("text_config") or config
-    context = next((config[key] for key in _CONTEXT_KEYS if (config.get(key) or 0) > 1), None)
-    return NamedModel(name, tokenizer or _own_tokenizer(name, config), context)
+    trained_with = checkpoint_tokenizer(Path(name)) if Path(name).is_dir() else None
+    # A proxy's positions are not learnt, and `run` scores it on whole blocks too.
+    context = None if trained_with else next((config[key] for key in _CONTEXT_KEYS if (config.get(key) or 0) > 1), None)
+    try:
+        own = load_tokenizer(trained_with or name)
+    except QuadmixError as error:
+        if not tokenizer and (trained_with or not _is_bare_neox(Path(name), config)):
+            raise QuadmixError(
+                f"{name} has no tokenizer.json that loads. Give --tokenizer the one that it was trained with."
+            ) from error
+        if not tokenizer:
+            log.warning("%s has no tokenizer. Its vocabulary has GPT-NeoX's size, so that one is used.", name)
+        return NamedModel(name, tokenizer or defaults.TOKENIZER, context)
+    if tokenizer and load_tokenizer(tokenizer).fingerprint != own.fingerprint:
+        log.warning("%s has a tokenizer of its own, which is used in place of %s.", name, tokenizer)
+    return NamedModel(name, own.name, context)
 
 
 def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> NDArray[np.float32]:
@@ -80,11 +92,7 @@ def _config(name: str) -> dict[str, Any]:
         raise QuadmixError(f"{name} is neither a folder nor a model on the Hub ({reason}). Check the name.") from error
 
 
-def _own_tokenizer(name: str, config: dict[str, Any]) -> str:
-    folder = Path(name)
-    if not folder.is_dir() or (folder / "tokenizer.json").is_file():
-        return name
-    if config.get("vocab_size") in _NEOX_VOCABULARY and not any((folder / file).exists() for file in _TOKENIZER_FILES):
-        log.warning("%s has no tokenizer. Its vocabulary has GPT-NeoX's size, so that one is used.", name)
-        return defaults.TOKENIZER
-    raise QuadmixError(f"{name} has no tokenizer.json. Give --tokenizer the one that it was trained with.")
+def _is_bare_neox(folder: Path, config: dict[str, Any]) -> bool:
+    """Whether a folder has weights alone, with a vocabulary of the default tokenizer's size."""
+    bare = folder.is_dir() and not any((folder / file).exists() for file in _TOKENIZER_FILES)
+    return bare and config.get("vocab_size") in _NEOX_VOCABULARY

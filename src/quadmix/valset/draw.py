@@ -9,7 +9,7 @@ from random import Random
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.valset.items import Item
+from quadmix.valset.items import Item, may_be_instruction
 
 HELD_OUT_SHARE = 0.2
 
@@ -95,15 +95,16 @@ class _Reservoir:
         if item.held_out is not None:
             self.given[len(self.passages)] = item.held_out
         self.kept.append((self.lottery.random(), len(self.passages), item))
-        text = item.context or item.continuation
         self.passages.append(_hash(item.passage))
-        self.contexts.append(self.passages[-1] if text is item.passage else _hash(text))
+        self.contexts.append(
+            _hash(item.context or item.continuation) if may_be_instruction(item) else self.passages[-1]
+        )
         if self.cap and len(self.kept) > 2 * self.size:
             self.kept = sorted(self.kept)[: self.size]
 
     def split(self) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         passages = np.array(self.passages, dtype=np.uint64)
-        if (passages == passages[0]).all():  # what all items share is an instruction, not a passage
+        if (passages == passages[0]).all():  # an opening that all items share is an instruction
             passages = np.array(self.contexts, dtype=np.uint64)
         held_out = hold_out(passages)
         held_out[list(self.given)] = list(self.given.values())

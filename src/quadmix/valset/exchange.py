@@ -1,5 +1,6 @@
 """The `.pt` exchange format: a `torch.save` dictionary of padded tokens and masks."""
 
+import json
 import pickle
 import warnings
 import zipfile
@@ -55,6 +56,7 @@ def write_pt(valset: ValSet, path: Path) -> None:
             "passages": valset.passage.tolist(),
         },
     }
+    metadata = json.loads(json.dumps(metadata))  # a pickle's bytes depend on which equal strings are one object
     content = {"token_ids": torch.from_numpy(token_ids), "loss_mask": torch.from_numpy(loss_mask), "metadata": metadata}
     if valset.tasks != ("openhermes",):
         content["task_labels"] = [valset.tasks[task] for task in valset.task]
@@ -105,7 +107,7 @@ def _load(path: Path) -> Any:
         raise QuadmixError(f"{path} is damaged or is no .pt file ({reason}). Fetch or build it again.") from None
 
 
-def _unpad(content: dict[str, Any], path: Path, name: str) -> ValSet:
+def _unpad(content: Any, path: Path, name: str) -> ValSet:
     if not isinstance(content, dict):
         raise ValueError(f"it holds a {type(content).__name__}")
     token_ids, loss_mask = np.asarray(content["token_ids"]), np.asarray(content["loss_mask"])

@@ -43,15 +43,22 @@ def pair(context: str, delimiter: str | None, continuation: str, passage: str = 
 
 
 _QUESTION = re.compile(r"\n(?:Question|Q|Preceding questions|Final question):")
+_PASSAGE_LABELS = ("Context:", "Passage:")
 _SHORTEST_UNLABELLED_PASSAGE = 120  # characters; less than this before a question is an instruction
 
 
 def passage_of(text: str) -> str:
     """What stands before the first question, where that is a passage. Otherwise the whole text."""
     question = _QUESTION.search(text)
-    if question and (question.start() >= _SHORTEST_UNLABELLED_PASSAGE or text.startswith(("Context:", "Passage:"))):
+    if question and (question.start() >= _SHORTEST_UNLABELLED_PASSAGE or text.startswith(_PASSAGE_LABELS)):
         return text[: question.start()].rstrip()
     return text
+
+
+def may_be_instruction(item: Item) -> bool:
+    """Whether the item's passage is only an opening that nothing marks as a passage."""
+    text = item.context or item.continuation
+    return text != item.passage and text.startswith(item.passage) and not text.startswith(_PASSAGE_LABELS)
 
 
 def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:

@@ -24,8 +24,8 @@ FILE_STEMS = {"core": "core_22tasks", "openhermes": "openhermes_10k_assistant"}
 _RULES = 1  # raise it when a change to extraction, the draw or the split makes cached sets stale
 _REMEDIES = {
     "core": "Check the connection and HF_ENDPOINT, or get eval_bundle.zip elsewhere and give it as --eval-bundle.",
-    "openhermes": "Check the connection and HF_ENDPOINT, or get openhermes2_5.json elsewhere and run "
-    "`quadmix valset build openhermes --input FILE`.",
+    "openhermes": "Check the connection and HF_ENDPOINT, or get openhermes2_5.json elsewhere, run "
+    "`quadmix valset build openhermes --input FILE`, and give the file that it writes as --val-set.",
 }
 
 
