@@ -3,3 +3,4 @@
 TOKENIZER = "EleutherAI/pythia-70m"  # GPT-NeoX-20B's tokenizer
 BLOCK_SIZE = 2048
 MAX_REPEATS = 4.0
+MANIFEST = "_manifest.json"  # of a dataset; Arrow, Spark and the corpus reader pass over names that begin with _

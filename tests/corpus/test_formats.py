@@ -91,6 +91,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, name):
         ("a.csv", "text,source,score,score\na,b,1,2\n", "two columns"),
         ("a.csv", "text,source\na,b\n", "no column 'score'"),
         ("a.csv", "text,source,score\n", "empty"),
+        ("a.jsonl.xz", "", "gzip or zstd"),
         ("a.txt", "text", "not a corpus file"),
     ],
 )
@@ -127,6 +128,13 @@ def test_json_values_come_back_as_they_were(tmp_path, small_parts):
     extra = {"day": "2019-04-25", "meta": {"seen": ["2020-01-01T00:00:00Z"], "size": 2**53 + 1}}
     rows = [row | extra for row in ROWS]
     assert rows_of(index_of(save(tmp_path / "a.jsonl", rows))) == rows
+
+
+def test_an_id_beyond_int64_keeps_its_digits(tmp_path):
+    rows = [row | {"id": 2**63 + 1 - number} for number, row in enumerate(ROWS[:4])]
+    index = index_of(save(tmp_path / "a.jsonl", rows))
+    assert [row["id"] for row in rows_of(index)] == [str(row["id"]) for row in rows]
+    assert next(index.read(0, [3]))["id"].to_pylist() == [str(2**63 - 2)]
 
 
 def test_fields_that_differ_between_rows_and_shards_share_one_schema(tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from quadmix.errors import QuadmixError
-from quadmix.execution import local, open_executor
+from quadmix.execution import local, open_executor, threaded_map
 
 
 @pytest.fixture
@@ -28,6 +28,19 @@ def test_map_keeps_order_and_stays_near_the_caller(workers):
             time.sleep(0.001)
             assert result == taken and len(started) <= taken + 2 * workers
     assert len(started) == 50
+
+
+def test_a_failure_ends_the_long_jobs_beside_it():
+    def work(job):
+        if job == "fails":
+            time.sleep(0.05)
+            raise QuadmixError(job)
+        steps.extend(threaded_map(time.sleep, [0.01] * 1000, 1))
+
+    steps = []
+    with open_executor(2) as executor, pytest.raises(QuadmixError):
+        list(executor.map(work, ["fails", "long"]))
+    assert len(steps) < 1000
 
 
 def test_a_model_worker_has_one_thread_and_outlives_a_call():

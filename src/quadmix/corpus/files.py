@@ -13,7 +13,7 @@ import pyarrow as pa
 from quadmix.errors import QuadmixError
 from quadmix.storage import atomic, cache_dir, fingerprint
 
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 # Whichever of these a file system reports; together they change when the file does.
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "md5Hash", "generation", "LastModified", "last_modified", "mtime")
 _COPY_LIMIT = 8 * 10**9  # bytes
@@ -66,6 +66,13 @@ def locate(url: str) -> tuple[Any, str]:
         raise QuadmixError(f"{url} needs a file system that fsspec cannot load: {error}") from error
 
 
+def forget_listings(sources: Sequence[str]) -> None:
+    """fsspec keeps listings for the life of a process, which in a notebook would hide new and changed files."""
+    for url in filter(is_remote, sources):
+        with reading(url):
+            locate(url)[0].invalidate_cache()
+
+
 def files_under(source: str) -> tuple[list[str], bool]:
     """The files that a file, folder or glob stands for, and whether it named a file itself."""
     source = source.removeprefix("file://")
@@ -93,7 +100,6 @@ def _local_files(source: Path) -> tuple[list[str], bool]:
 
 def _remote_files(url: str) -> tuple[list[str], bool]:
     system, path = locate(url)
-    system.invalidate_cache()
     found = []
     for match in system.glob(path) if glob.has_magic(path) else [path]:
         if system.info(match)["type"] != "directory":

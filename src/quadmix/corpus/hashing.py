@@ -42,12 +42,5 @@ def _units(keys: NDArray[np.uint64], stream: np.uint64) -> NDArray[np.float64]:
 
 def document_keys(shard: int, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
     """Distinct, well-mixed keys for rows of the shard whose 64-bit identity is `shard`."""
-    return _keys(np.uint64(shard), rows)
-
-
-@numba.njit(cache=True, nogil=True)
-def _keys(shard: np.uint64, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
-    keys = np.empty(len(rows), np.uint64)
-    for place in range(len(rows)):
-        keys[place] = mix(shard + np.uint64(rows[place]) * np.uint64(0x9E3779B97F4A7C15))
-    return keys
+    # In NumPy, because the first Numba call of a process takes most of a second.
+    return mix.py_func(np.uint64(shard) + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))

@@ -54,15 +54,19 @@ class Runs(NamedTuple):
 def collect_runs(texts: Sequence[str]) -> Runs:
     strings = pa.array(list(dict.fromkeys(texts)), pa.large_string())
     hashes, ends = np.empty(strings.nbytes // 2, np.uint64), np.zeros(len(strings), np.int64)
-    _telling_runs(_prepare(strings), np.empty(_DISTINCT_WORDS, np.uint64), hashes, ends)
+    _telling_runs(_prepare(strings), hashes, ends)
     distinct, counts = np.unique(hashes[: ends.max(initial=0)], return_counts=True)
     if len(common := np.flatnonzero(counts >= _TEMPLATE_TEXTS)):
         passage = np.zeros(len(common), np.bool_)
-        _mark_passages(hashes, ends, distinct[common], passage)
+        _mark_passages(hashes, ends, _with_filter(distinct[common]), passage)
         distinct = np.delete(distinct, common[~passage])
-    bits = np.zeros(1 << (len(distinct) // 3 + 1023).bit_length(), np.uint64)  # over 20 bits a run
-    _fill_filter(distinct, bits)
-    return Runs(distinct, bits)
+    return _with_filter(distinct)
+
+
+def _with_filter(hashes: Hashes) -> Runs:
+    bits = np.zeros(1 << (len(hashes) // 3 + 1023).bit_length(), np.uint64)  # over 20 bits a run
+    _fill_filter(hashes, bits)
+    return Runs(hashes, bits)
 
 
 def overlapping(texts: pa.Array, runs: Runs) -> NDArray[np.bool_]:
@@ -165,35 +169,42 @@ def _mark_overlaps(texts: _Texts, known: Hashes, bits: Hashes, found: NDArray[np
 
 
 @numba.njit(cache=True, nogil=True)
-def _telling_runs(texts: _Texts, seen: Hashes, kept: Hashes, ends: NDArray[np.int64]) -> None:
-    """Fill `kept` with the runs of len(seen) distinct words, text after text, and `ends` with each text's end."""
+def _telling_runs(texts: _Texts, kept: Hashes, ends: NDArray[np.int64]) -> None:
+    """Fill `kept` with the runs that have enough distinct words, text after text, and `ends` with each text's end."""
     data, offsets, words, runs = texts
     total = 0
     for text in range(len(ends)):
-        for place in range(_runs(words, _words(data[offsets[text] : offsets[text + 1]], words), runs)):
-            distinct = 0
-            for step in range(WORDS):
-                word = words[place + step]
-                new = word & _ONE == _ONE
-                for earlier in range(distinct):
-                    new &= seen[earlier] != word
-                seen[distinct] = word
-                distinct += new
-                if distinct == len(seen):
-                    kept[total] = runs[place]
-                    total += 1
-                    break
+        distinct = 0  # in the run, less its last word
+        count = _runs(words, _words(data[offsets[text] : offsets[text + 1]], words), runs)
+        for place in range(WORDS - 1 if count else 0):
+            distinct += _is_new(words[place], words, 0, place)
+        for place in range(count):
+            distinct += _is_new(words[place + WORDS - 1], words, place, WORDS - 1)
+            kept[total] = runs[place]
+            total += distinct >= _DISTINCT_WORDS
+            distinct -= _is_new(words[place], words, place + 1, WORDS - 1)
         ends[text] = total
 
 
 @numba.njit(cache=True, nogil=True)
-def _mark_passages(runs: Hashes, ends: NDArray[np.int64], common: Hashes, passage: NDArray[np.bool_]) -> None:
+def _is_new(word: np.uint64, words: Hashes, first: int, count: int) -> bool:
+    """Whether `word` has a letter and is not among `count` words from `first` on."""
+    new = word & _ONE == _ONE
+    for step in range(count):
+        new &= words[np.uint64(first + step)] != word
+    return new
+
+
+@numba.njit(cache=True, nogil=True)
+def _mark_passages(runs: Hashes, ends: NDArray[np.int64], common: Runs, passage: NDArray[np.bool_]) -> None:
     """Mark the common runs that lie in a passage's length of consecutive common runs."""
+    known, bits = common
     first = 0
     for end in ends:
         for place in range(first, end + 1):
-            if place == end or _find(runs[place], common) < 0:
+            slot, mask = _slot(runs[place], len(bits))  # `runs` is longer than its last end
+            if place == end or bits[slot] & mask != mask or _find(runs[place], known) < 0:
                 if place - first + WORDS - 1 >= _PASSAGE_WORDS:
                     for inside in range(first, place):
-                        passage[_find(runs[inside], common)] = True
+                        passage[_find(runs[inside], known)] = True
                 first = min(place + 1, end)

@@ -10,6 +10,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
 import awkward as ak
 import numpy as np
@@ -200,7 +201,9 @@ class _Writer:
     def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:
         encoded = pc.dictionary_encode(columns.to_labels(values, where), null_encoding="encode")
         rename = PRESETS[self._layout.preset].rename if self._layout.preset else str
-        names = [(label and rename(label)) or MISSING_DOMAIN for label in encoded.dictionary.to_pylist()]
+        names = [
+            (label and rename(normalize("NFC", label))) or MISSING_DOMAIN for label in encoded.dictionary.to_pylist()
+        ]
         numbers = np.array([self._domains.setdefault(name, len(self._domains)) for name in names], np.int32)
         check_domain_count(len(self._domains), where)
         return numbers[encoded.indices.to_numpy()]

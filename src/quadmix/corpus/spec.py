@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from quadmix import defaults
 from quadmix.corpus import sidefiles
-from quadmix.corpus.files import codec, files_under, is_remote, locate, reading, suffix
+from quadmix.corpus.files import codec, files_under, forget_listings, is_remote, locate, reading, suffix
 from quadmix.corpus.formats import FORMATS
 from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.errors import QuadmixError
@@ -17,6 +18,7 @@ from quadmix.progress import log
 
 VERSION = 1
 QUICK_SHARDS = 2
+_UNREAD = (".xz", ".zip", ".7z", ".lz4", ".br")
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def describe_corpus(
     if quick and max_shards is None and (urls or any(is_remote(source.removeprefix("file://")) for source in sources)):
         max_shards = QUICK_SHARDS
     sources = [source for source in sources if source not in urls]
+    forget_listings([*sources, *urls.values()])
     for url in urls.values():
         sources += [url] if max_shards is None else _some_folders(url, max_shards, seed)
 
@@ -118,12 +121,12 @@ def _find_shards(sources: Sequence[str], exclude: Path | None) -> list[str]:
         files, named = files_under(source)
         real = {file: file if is_remote(file) else os.path.realpath(file) for file in files}
         found = [file for file in files if suffix(file) in FORMATS]
+        if packed := [file for file in files if file.endswith(_UNREAD) and suffix(Path(file).stem) in FORMATS]:
+            raise QuadmixError(f"{packed[0]} is compressed in a way that cannot be read. Use gzip or zstd.")
         if output and found and not (found := [file for file in found if not Path(real[file]).is_relative_to(output)]):
             raise QuadmixError(f"{source} lies inside the output folder {exclude}. Choose another output folder.")
         if not named:
-            found = sidefiles.without_side_files(found)
-            # Beside other shards, a plain .json is a manifest or a data set's card.
-            found = [file for file in found if suffix(file) != ".json" or codec(file)] or found
+            found = _likely_shards(sidefiles.without_side_files(found))
         if not found:
             raise QuadmixError(
                 f"{source} {'is not a' if named else 'has no'} corpus file. "
@@ -132,6 +135,17 @@ def _find_shards(sources: Sequence[str], exclude: Path | None) -> list[str]:
         for file in sorted(found):
             shards.setdefault(real[file], file)
     return sorted(shards.values())
+
+
+def _likely_shards(files: list[str]) -> list[str]:
+    """Beside other shards, a plain .json is a description, and a dataset that quadmix wrote is a copy."""
+    folders = {file: Path(file).parent for file in files}
+    written = {folder for folder in set(folders.values()) if (folder / defaults.MANIFEST).is_file()}
+    kept = [file for file in files if (suffix(file) != ".json" or codec(file))] or files
+    kept = [file for file in kept if folders[file] not in written] or kept
+    if others := sorted(set(files) - set(kept)):
+        log.info("Not read as shards: %d files, such as %s. Name a file to have it read.", len(others), others[0])
+    return kept
 
 
 def _some_folders(url: str, count: int, seed: int) -> list[str]:

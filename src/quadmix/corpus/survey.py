@@ -14,7 +14,6 @@ from quadmix.corpus import columns
 from quadmix.corpus.files import stat_all
 from quadmix.corpus.formats import read_all
 from quadmix.corpus.formats.block import Request
-from quadmix.corpus.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec
@@ -121,4 +120,4 @@ def score_distributions(index: CorpusIndex, executor: Executor) -> dict[str, dic
 
 def _some_scores(index: CorpusIndex, share: float, number: int) -> NDArray[np.float32]:
     table = index.table(number)
-    return table.scores if share >= 1 else table.scores[uniform(table.key, 0, "survey") < share]
+    return table.scores[table.key <= share * 2.0**64]

@@ -1,8 +1,9 @@
 """What both back ends share."""
 
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -14,6 +15,8 @@ Result = TypeVar("Result")
 ATTEMPTS = 3  # at a job whose worker dies
 LOOK_AHEAD = 2  # jobs begun and not yet taken by the caller, per worker
 
+_this_thread = threading.local()
+
 
 def worker_died() -> QuadmixError:
     return QuadmixError(
@@ -24,10 +27,12 @@ def worker_died() -> QuadmixError:
 
 def threaded_map(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
     """Results in the jobs' order. Threads suffice because Arrow, Numba and the tokenizer release the GIL."""
+    jobs = _while_wanted(jobs)
     if threads == 1:
         yield from map(function, jobs)
         return
-    pool = ThreadPoolExecutor(threads)
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(threads, initializer=setattr, initargs=(_this_thread, "abandoned", abandoned))
     try:
         futures = (pool.submit(function, job) for job in jobs)
         running = deque(islice(futures, LOOK_AHEAD * threads - 1))
@@ -35,7 +40,16 @@ def threaded_map(function: Callable[[Job], Result], jobs: Iterable[Job], threads
             running.extend(islice(futures, 1))
             yield running.popleft().result()
     finally:
+        abandoned.set()
         pool.shutdown(cancel_futures=True)
+
+
+def _while_wanted(jobs: Iterable[Job]) -> Iterator[Job]:
+    """A thread cannot be killed. After Ctrl-C or a failure, a long job ends at the next step of its own map."""
+    for job in jobs:
+        if hasattr(_this_thread, "abandoned") and _this_thread.abandoned.is_set():
+            raise CancelledError
+        yield job
 
 
 def run_model_job(function: Callable[[Job], Result], job: Job) -> Result:

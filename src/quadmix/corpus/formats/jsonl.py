@@ -3,12 +3,14 @@
 import codecs
 import io
 import json
+import math
 import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.json
 
 from quadmix.corpus.columns import as_json_text
@@ -62,6 +64,8 @@ class _Parser:
         table.validate(full=True)
         if len(table) != count:
             raise pa.ArrowInvalid("not one object a line")
+        if any(map(_may_be_rounded, table.columns)):
+            raise pa.ArrowInvalid("an integer beyond int64")
         return table
 
     def _record(self, line: bytes, row: int) -> dict[str, Any]:
@@ -75,6 +79,13 @@ class _Parser:
                 f"{self._path}, record {row + 1}, is not a JSON object ({error}). "
                 "Save the file as UTF-8 with one whole object on each line."
             ) from None
+
+
+def _may_be_rounded(values: pa.ChunkedArray) -> bool:
+    """Arrow reads an unsigned 64-bit id as a float."""
+    if pa.types.is_struct(values.type):
+        return any(map(_may_be_rounded, values.flatten()))
+    return values.type == pa.float64() and 2.0**63 <= (pc.max(values).as_py() or 0) < math.inf
 
 
 def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:
