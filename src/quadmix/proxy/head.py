@@ -55,3 +55,32 @@ def softmax_gradients(
         else:  # bf16 products, summed in fp32
             weight_gradient.add_(errors.T @ block, alpha=scale)
     return loss, hidden_gradient.mul_(scale)
+
+
+def sampled_gradients(
+    hidden: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    classes: Tensor,
+    chances: Tensor,
+    targets: Tensor,
+    scale: float,
+    weight_gradient: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """An estimate of `softmax_gradients` from `classes`, the last of which were drawn with these `chances`.
+
+    A drawn class stands for 1 / chance classes, so the softmax's denominator is unbiased.
+    """
+    sure = len(classes) - len(chances)
+    rows, offsets = weight.index_select(0, classes), bias[classes]
+    offsets[sure:] -= chances.log()
+    partial = torch.zeros_like(rows)
+    loss, hidden_gradient = softmax_gradients(hidden, rows, offsets, targets, scale, partial)
+
+    # Adam moves a row far more for a small steady gradient than for a rare large one. So the drawn classes' total is
+    # spread over all that they stand for, and each drawn row keeps only its difference from that: the mean is unmoved.
+    total = partial[sure:].sum(0)
+    shares = torch.addmv(bias, weight, hidden.float().mean(0)).index_fill_(0, classes[:sure], -1e30).softmax(0)
+    partial[sure:].addr_(shares[classes[sure:]] / chances, total, alpha=-1)
+    weight_gradient.addmm_(shares[:, None], total[None]).index_add_(0, classes, partial)
+    return loss, hidden_gradient

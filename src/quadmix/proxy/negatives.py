@@ -5,11 +5,7 @@ from numpy.typing import NDArray
 
 
 class NegativeSampler:
-    """Every target of the pass, plus a systematic sample of the other tokens.
-
-    A drawn token's logit is raised by −log(its chance), so the softmax's denominator is an unbiased estimate of the
-    whole vocabulary's.
-    """
+    """Every target of the pass, plus a systematic sample of the other tokens."""
 
     def __init__(self, frequencies: NDArray[np.float64], negatives: int, seed: int) -> None:
         # The square root spreads the draws: common tokens are mostly among the targets already.
@@ -19,10 +15,9 @@ class NegativeSampler:
         self._random = np.random.default_rng(seed)
 
     def draw(self, targets: NDArray[np.integer]) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.int64]]:
-        """The classes' token ids, their logit corrections, and each target's place among them."""
+        """The classes (the targets', then the drawn ones), the drawn ones' chances, and each target's class."""
         present, places = np.unique(targets, return_inverse=True)
         points = np.arange(self._random.random(), self._edges[-1], 1.0)
         drawn = np.searchsorted(self._edges[:-1], points, side="right")
         drawn = drawn[~np.isin(drawn, present, kind="table")]
-        corrections = np.concatenate([np.zeros(len(present)), -np.log(self._chance[drawn])])
-        return np.concatenate([present, drawn]), corrections.astype(np.float32), places
+        return np.concatenate([present, drawn]), self._chance[drawn].astype(np.float32), places

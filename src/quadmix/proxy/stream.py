@@ -1,7 +1,7 @@
 """A proxy's training data: pieces of the pool's documents, drawn so that two recipes differ in little but the recipe.
 
 Every draw is a hash of the document, so recipes under one seed share their pieces and their order wherever they
-overlap. Within a document, pieces are drawn at even steps rather than by coin flips.
+overlap. A fractional copy is a whole document or nothing, as in the real output.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from quadmix.corpus.hashing import mix, salt, unit
+from quadmix.corpus.hashing import mix, salt, uniform, unit
+from quadmix.errors import QuadmixError
 
 
 @dataclass(frozen=True)
@@ -49,9 +50,12 @@ def draw_stream(
 
     A larger selection is cut by dropping pieces with all their copies, so what remains repeats as the whole does.
     """
-    kept = 1.5 * tokens / float(copies @ np.diff(offsets))  # with room to spare, as the exact cut follows
-    streams = [salt(seed, purpose) for purpose in ("keep piece", "round piece", "place piece")]
-    starts, lengths, priority, place = _pieces(offsets, keys, copies, context - 1, kept, *streams)
+    times = (copies + uniform(keys, seed, "proxy copies")).astype(np.int32)
+    if not (selected := int(times @ np.diff(offsets))):
+        raise QuadmixError("A recipe selects no document of the proxies' pool. Raise --tokens, or add documents.")
+    kept = max(1.5 * tokens, 100 * context) / selected  # with room to spare, as the exact cut follows
+    pieces = _pieces(offsets, keys, times, context - 1, kept, salt(seed, "keep piece"), salt(seed, "place piece"))
+    (starts, lengths), (priority, place) = pieces[:, :2].T.astype(np.int64), pieces[:, 2:].T
     wanted = np.argsort(priority, kind="stable")
     wanted = wanted[: np.searchsorted(np.cumsum(lengths[wanted] + 1), tokens, side="right") + 1]
     order = wanted[np.argsort(place[wanted], kind="stable")]
@@ -63,28 +67,25 @@ def draw_stream(
 def _pieces(
     offsets: NDArray[np.int64],
     keys: NDArray[np.uint64],
-    copies: NDArray[np.float64],
+    copies: NDArray[np.int32],
     longest: int,
     kept: float,
     keeping: np.uint64,
-    rounding: np.uint64,
     placing: np.uint64,
-) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float64], NDArray[np.float64]]:
-    """For each copy of each piece: its start, length, priority (low is kept first) and place in [0, 1)."""
-    starts, lengths, priorities, places = [], [], [], []
+) -> NDArray[np.float64]:
+    """A row for each copy of each piece: its start, length, priority (low is kept first) and place in [0, 1)."""
+    pieces = [(0.0, 0.0, 0.0, 0.0)][:0]  # empty, of a type that Numba knows
     for document in np.flatnonzero(copies):
         key, start, length = keys[document], offsets[document], offsets[document + 1] - offsets[document]
-        count = -(-length // longest)
+        count, times = -(-length // longest), copies[document]
         for piece in range(count):
             # Steps of an irrational size spread any run of pieces evenly over [0, 1).
             priority = (unit(key, keeping) + piece * 0.6180339887498949) % 1.0
-            times = int(copies[document] + (unit(key, rounding) + piece * 0.41421356237309515) % 1.0)
+            first, last = start + piece * length // count, start + (piece + 1) * length // count
             for copy in range(times if priority < kept else 0):
-                starts.append(start + piece * length // count)
-                lengths.append((piece + 1) * length // count - piece * length // count)
-                priorities.append(priority)
-                places.append((unit(mix(key + np.uint64(piece)), placing) + copy / times) % 1.0)
-    return np.array(starts), np.array(lengths), np.array(priorities), np.array(places)
+                place = (unit(mix(key + np.uint64(piece)), placing) + copy / times) % 1.0
+                pieces.append((float(first), float(last - first), priority, place))
+    return np.array(pieces)
 
 
 @njit(cache=True, nogil=True)

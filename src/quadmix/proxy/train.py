@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from quadmix.proxy.head import softmax_gradients
+from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
 from quadmix.proxy.presets import Shape, Training
@@ -108,11 +108,8 @@ def accumulate_gradients(
         if sampler is None:
             loss, gradient = softmax_gradients(hidden, model.head, bias, upload(targets), scale, model.head.grad)
         else:
-            classes, corrections, places = map(upload, sampler.draw(targets))
-            weight = model.head.index_select(0, classes)
-            partial = torch.zeros_like(weight)
-            loss, gradient = softmax_gradients(hidden, weight, bias[classes] + corrections, places, scale, partial)
-            model.head.grad.index_add_(0, classes, partial)
+            draw = map(upload, sampler.draw(targets))
+            loss, gradient = sampled_gradients(hidden, model.head, bias, *draw, scale, model.head.grad)
     hidden.backward(gradient)
     assert embedded.grad is not None
     model.embedding.grad.index_add_(0, inputs, embedded.grad)

@@ -1,0 +1,88 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from benchmarks.plain import proxy as plain
+from quadmix.proxy import train as trainer
+from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
+from quadmix.proxy.head import sampled_gradients
+from quadmix.proxy.model import Llama
+from quadmix.proxy.negatives import NegativeSampler
+from quadmix.proxy.presets import PRESETS, Shape, Training
+
+SHAPE = Shape(layers=2, width=32, heads=2, mlp_width=48, context=40, vocabulary=600)
+EXACT = Training(learning_rate=3e-3, min_batch_tokens=320, negatives=None)
+
+
+def zipf_rows(rows, seed=0):
+    return np.random.default_rng(seed).zipf(1.3, (rows, SHAPE.context + 1)) % SHAPE.vocabulary
+
+
+def test_the_1m_preset_has_the_published_size():
+    assert round(PRESETS["1m"].body_parameters / 1e6, 1) == 1.3
+    assert round(sum(weight.numel() for weight in Llama(PRESETS["1m"]).parameters()) / 1e6, 1) == 14.2
+
+
+@pytest.mark.parametrize("pass_tokens", [2048, 120])
+def test_exact_training_follows_the_eager_baseline(tmp_path, monkeypatch, pass_tokens):
+    monkeypatch.setitem(trainer._PASS_TOKENS, "cpu", pass_tokens)
+    rows = zipf_rows(80)
+    save_checkpoint(Llama(SHAPE, seed=3), tmp_path, "any")
+    reference = plain.load(tmp_path)
+    rates = [EXACT.learning_rate * trainer.learning_rate_factor(step, 10) for step in range(10)]
+    expected = plain.eager_training(reference, np.split(rows, 10), rates)
+
+    model, losses = trainer.train(rows, SHAPE, EXACT, seed=3)
+    np.testing.assert_allclose(losses, expected, atol=1e-4)
+    reference.save_pretrained(tmp_path / "trained")
+    for ours, theirs in zip(model.parameters(), load_checkpoint(tmp_path / "trained").parameters(), strict=True):
+        torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+def test_the_schedule_warms_up_for_four_percent_and_never_stalls():
+    factors = [trainer.learning_rate_factor(step, 100) for step in range(100)]
+    assert factors[:4] == [0.25, 0.5, 0.75, 1.0]
+    assert 0 < factors[-1] < 0.02
+    assert trainer.learning_rate_factor(0, 1) == 1
+
+
+def test_a_seed_gives_the_same_weights():
+    training = replace(EXACT, negatives=32)
+    first, again, other = (trainer.train(zipf_rows(40), SHAPE, training, seed)[0] for seed in (1, 1, 2))
+    assert all(map(torch.equal, first.parameters(), again.parameters()))
+    assert not torch.equal(first.embedding, other.embedding)
+
+
+def test_the_sampled_gradients_average_to_the_exact_ones():
+    generator = torch.Generator().manual_seed(0)
+    hidden, weight, bias = (torch.randn(size, generator=generator) / 2 for size in ((5, 8), (600, 8), (600,)))
+    targets = np.array([7, 3, 7, 599, 0])
+    hidden.requires_grad_(), weight.requires_grad_()
+    torch.nn.functional.cross_entropy(hidden @ weight.T + bias, torch.from_numpy(targets)).backward()
+
+    sampler = NegativeSampler(np.random.default_rng(0).uniform(0.1, 1, 600), 150, seed=0)
+    for_hidden, for_weight = torch.zeros(5, 8), torch.zeros(600, 8)
+    with torch.no_grad():
+        for _ in range(1000):
+            draw = map(torch.from_numpy, sampler.draw(targets))
+            for_hidden += sampled_gradients(hidden, weight, bias, *draw, 1 / 5000, for_weight)[1]
+    others = np.setdiff1d(np.arange(600), targets)
+    assert (for_hidden - hidden.grad).norm() < 0.01 * hidden.grad.norm()
+    assert (for_weight - weight.grad)[others].norm() < 0.1 * weight.grad[others].norm()
+
+
+def test_the_sampled_softmax_trains_like_the_exact_one():
+    rows = zipf_rows(400)
+    exact, sampled = (trainer.train(rows, SHAPE, replace(EXACT, negatives=count), 0)[1] for count in (None, 64))
+    assert exact[-5:].mean() < exact[0] - 1
+    assert sampled[-5:].mean() == pytest.approx(exact[-5:].mean(), abs=0.05)
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.parametrize("negatives", [None, 64])
+def test_a_gpu_trains_like_the_cpu(negatives):
+    training = replace(EXACT, negatives=negatives)
+    on_cpu, on_gpu = (trainer.train(zipf_rows(400), SHAPE, training, 0, device)[1] for device in ("cpu", "cuda"))
+    np.testing.assert_allclose(on_gpu, on_cpu, atol=0.05)
