@@ -1,0 +1,52 @@
+"""`quadmix rescore`."""
+
+from pathlib import Path
+from typing import Any
+
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.errors import QuadmixError
+from quadmix.execution import open_executor
+from quadmix.experiment import pipeline
+from quadmix.experiment.folder import DESCRIPTION, RESULT, RunFolder
+from quadmix.experiment.settings import Settings
+from quadmix.progress import log
+
+# What belongs to one validation set does not carry over to another.
+_OF_THE_SET = ("num_samples_per_task", "strategy", "task_weight")
+_CHANGEABLE = {"val_set", "eval_bundle", "val_source", "objective", "min_share", "max_share"}
+_CHANGEABLE |= {"verdict_proxy", "verdict_seeds", *_OF_THE_SET}
+
+
+def rescore(
+    run: str | Path,
+    output: str | Path,
+    *,
+    device: str = "auto",
+    workers: int | None = None,
+    ray: str | None = None,
+    **changes: Any,
+) -> dict[str, Any]:
+    """Choose a recipe for a new target or objective from a finished run's proxies. Only the verdict trains new ones.
+
+    `changes` are options of `run` that leave the proxies as they are. The rest keep their values in `run`.
+    """
+    if fixed := sorted(changes.keys() - _CHANGEABLE):
+        raise QuadmixError(f"rescore cannot change {', '.join(fixed)}, which the proxies depend on. Start a new run.")
+    earlier, folder = RunFolder(Path(run).resolve()), RunFolder(Path(output).resolve())
+    if folder == earlier:
+        raise QuadmixError(f"rescore would overwrite the result in {run}. Give another folder to -o.")
+    before, description = earlier.read(RESULT), earlier.read(DESCRIPTION)
+    given = {name: value for name, value in changes.items() if value is not None}
+    reset = dict.fromkeys(_OF_THE_SET) if "val_set" in given else {}
+    settings = Settings(**description["settings"] | reset | given)
+    with open_executor(workers, ray) as executor:
+        device = pipeline.choose_device(device, executor, bool(ray))
+        lab = pipeline.prepare(CorpusSpec.from_json(description["corpus"]), settings, folder, executor, device)
+        if "val_set" in given and (overlapping := lab.index.contaminated_documents):
+            log.warning(
+                "%d documents overlap this validation set. The verdict and the dataset leave them out, but the saved "
+                "proxies, chosen for %s, may have trained on some.",
+                overlapping,
+                before["val_set"]["name"],
+            )
+        return pipeline.conduct(lab, earlier)

@@ -1,0 +1,193 @@
+"""A planned run's two stages, the search and the verdict, as rounds of proxies."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from quadmix.corpus.index import CorpusIndex
+from quadmix.corpus.pool import Pool, build_pool
+from quadmix.execution import Executor
+from quadmix.experiment.folder import VERSION, RunFolder
+from quadmix.experiment.plan import Plan, Proxy, Window
+from quadmix.experiment.settings import Settings
+from quadmix.experiment.target import Target
+from quadmix.experiment.trials import Trial, run_trials
+from quadmix.mixtures.validation import agreement
+from quadmix.progress import log
+from quadmix.recipe.documents import Documents
+from quadmix.recipe.recipe import Recipe
+from quadmix.search.baselines import baselines
+from quadmix.search.counts import CountModel
+from quadmix.search.methods import find_method
+from quadmix.search.noise import signal_and_noise
+from quadmix.search.objective import task_losses
+from quadmix.search.problem import Measured, Problem
+from quadmix.search.space import Space
+from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, judge
+from quadmix.storage import fingerprint, read_json
+
+_SCREEN_TOKENS = 200_000_000  # of the pool, for the count model
+
+
+@dataclass(frozen=True)
+class Lab:
+    settings: Settings
+    plan: Plan
+    space: Space
+    target: Target
+    index: CorpusIndex
+    folder: RunFolder
+    executor: Executor
+    device: str
+
+    def search(self, earlier: dict[str, Any] | None = None) -> tuple[dict[str, Recipe], dict[str, Any]]:
+        """The recommended and the best measured recipe, and a record of the search.
+
+        Given the record of an `earlier` search, its proxies are scored again and no new recipe is tried.
+        """
+        method = find_method(self.settings.method)
+        if earlier:
+            trials, repeats = ([self._saved_trial(key) for key in earlier[name]] for name in ("proxies", "repeats"))
+        else:
+            trials, sizes = [], method.rounds(self.plan.proxies)
+            for number, count in enumerate(sizes, 1):
+                trials += [self._search_trial(recipe, 0) for recipe in self._propose(trials, count)]
+                repeated = enumerate(trials[: self.plan.repeats], 1)
+                repeats = [self._search_trial(trial.recipe, turn) for turn, trial in repeated]
+                run_trials(trials + repeats, self.executor, f"Proxies, round {number} of {len(sizes)}")
+        by_strategy = run_trials(trials + repeats, self.executor, "Scoring the saved proxies")
+
+        def recommend() -> dict[str, Any]:
+            log.info("Fitting %d proxies and choosing a recipe.", len(trials))
+            with threadpool_limits(1, "blas"):  # on small matrices, threads cost more than they give
+                found = method.recommend(self._problem, self._measured(trials), self._random(trials))
+            return {"recipe": found.recipe.to_json(), "predicted": found.predicted, "notes": found.notes}
+
+        found = self.folder.remember(self._step_key("recommend", trials), recommend)
+        objective = self.target.objective
+        losses = by_strategy[0][: len(trials)] @ objective.document_weights(self.target.search)
+        predicted = np.array(found["predicted"], dtype=np.float64)
+        record = {
+            "method": self.settings.method,
+            "proxies": {
+                trial.folder.name: {"loss": loss, "predicted": prediction}
+                for trial, loss, prediction in zip(trials, losses.tolist(), found["predicted"], strict=True)
+            },
+            "repeats": [trial.folder.name for trial in repeats],
+            "cross_validation": agreement(predicted, losses),
+            **found["notes"],
+            "signal_and_noise": {
+                name: signal_and_noise(valset, objective, *np.split(runs, [len(trials)]))
+                for (name, valset), runs in zip(self.target.strategies.items(), by_strategy, strict=True)
+            },
+        }
+        return {RECOMMENDED: Recipe.from_json(found["recipe"]), BEST_MEASURED: trials[losses.argmin()].recipe}, record
+
+    def verdict(self, contenders: dict[str, Recipe]) -> tuple[Recipe, dict[str, Any]]:
+        """The recipe to write, and the verdict behind it."""
+        pool, held_out = self._pool("verdict", self.plan.verdict_span), self.target.held_out
+        arms = contenders | baselines(self.space, Documents.from_table(pool.table, self.settings.seed))
+        valsets = [self.folder.keep_valset(held_out)]
+        trials = [
+            self._trial(recipe, 100 + turn, self.plan.verdict_proxy, pool, window, valsets)
+            for turn, window in enumerate(self.plan.verdict_windows)
+            for recipe in arms.values()
+        ]
+        losses = run_trials(trials, self.executor, "Verdict")[0].reshape(-1, len(arms), len(held_out)).swapaxes(0, 1)
+        weights = self.target.objective.document_weights(held_out)
+        verdict = judge(dict(zip(arms, losses, strict=True)), held_out, weights)
+        for place, arm in enumerate(verdict["arms"].values()):
+            arm["proxies"] = [trial.folder.name for trial in trials[place :: len(arms)]]
+        return arms[verdict["chosen"]], verdict | {"documents": len(held_out), "unseen_share": self.plan.unseen_share}
+
+    def _propose(self, trials: list[Trial], count: int) -> list[Recipe]:
+        def propose() -> list[dict[str, Any]]:
+            log.info("Choosing %d recipes to measure.", count)
+            method = find_method(self.settings.method)
+            with threadpool_limits(1, "blas"):
+                recipes = method.propose(self._problem, self._measured(trials), count, self._random(trials))
+            return [recipe.to_json() for recipe in recipes]
+
+        return [Recipe.from_json(recipe) for recipe in self.folder.remember(self._step_key(count, trials), propose)]
+
+    def _measured(self, trials: list[Trial]) -> Measured:
+        losses = run_trials(trials, self.executor, "Proxies")[0] if trials else np.empty(0)
+        return Measured([trial.recipe for trial in trials], task_losses(self.target.search, losses))
+
+    def _random(self, trials: list[Trial]) -> np.random.Generator:
+        return np.random.default_rng([self.settings.seed, len(trials)])
+
+    def _step_key(self, step: str | int, trials: list[Trial]) -> str:
+        settings, plan, target = self.settings, self.plan, self.target
+        sizes = (plan.tokens, plan.search_proxy, plan.search_window, settings.method, settings.seed)
+        aims = (self.space.limits, self.space.max_repeats, target.objective, target.search.fingerprint())
+        return fingerprint(VERSION, step, self.index.fingerprint, sizes, aims, [trial.folder.name for trial in trials])
+
+    @cached_property
+    def _problem(self) -> Problem:
+        pool, proxy = self._search_pool, self.plan.search_proxy
+        sample = pool.draw < _SCREEN_TOKENS / self.index.domain_tokens.sum()
+        documents = Documents.from_table(pool.table, self._seed(0)).take(sample)
+        counts = CountModel(
+            documents,
+            pool.tokens,
+            pool.offsets[:-1][sample],
+            self.target.search,
+            supply=self.space.supply,
+            tokens=proxy.tokens,
+            vocabulary=proxy.shape.vocabulary,
+            max_repeats=self.space.max_repeats,
+        )
+        # Nothing can be learnt about a domain that the sample misses, so it keeps its share of the corpus.
+        limits, missed = self.space.limits, documents.domain_tokens == 0
+        natural = limits.project(self.space.natural_shares)
+        limits = replace(limits, low=np.where(missed, natural, limits.low), high=np.where(missed, natural, limits.high))
+        return Problem(replace(self.space, limits=limits), counts, self.target.search, self.target.objective)
+
+    @cached_property
+    def _search_pool(self) -> Pool:
+        return self._pool("search", self.plan.search_window)
+
+    @cached_property
+    def _search_valsets(self) -> list[Path]:
+        return [self.folder.keep_valset(valset) for valset in self.target.strategies.values()]
+
+    def _pool(self, name: str, window: Window) -> Pool:
+        folder = self.folder.path / "pools" / name
+        return build_pool(self.index, folder, self.executor, start=window[0], stop=window[1], seed=self.settings.seed)
+
+    def _search_trial(self, recipe: Recipe, turn: int) -> Trial:
+        plan, valsets = self.plan, self._search_valsets
+        return self._trial(recipe, turn, plan.search_proxy, self._search_pool, plan.search_window, valsets)
+
+    def _saved_trial(self, key: str) -> Trial:
+        stored = read_json(self.folder.proxy(key) / "trial.json")
+        recipe = Recipe.from_json(stored["recipe"]).match(self.space.domains, self.space.criteria)
+        return replace(self._search_trial(recipe, 0), folder=self.folder.proxy(key), seed=stored["seed"])
+
+    def _seed(self, turn: int) -> int:
+        """Turn 0 is the search, the next ones its repeats, and those from 100 the verdict."""
+        return int(np.random.SeedSequence([self.settings.seed, turn]).generate_state(1)[0])
+
+    def _trial(
+        self, recipe: Recipe, turn: int, proxy: Proxy, pool: Pool, window: Window, valsets: Sequence[Path]
+    ) -> Trial:
+        seed, index = self._seed(turn), self.index
+        key = fingerprint(VERSION, index.fingerprint, self.plan.tokens, window, proxy, recipe.to_json(), seed)
+        return Trial(
+            folder=self.folder.proxy(key),
+            recipe=recipe,
+            seed=seed,
+            proxy=proxy,
+            pool=pool.folder,
+            window=window,
+            selected_share=self.plan.tokens / int(index.domain_tokens.sum()),
+            tokenizer=index.tokenizer,
+            valsets=tuple(valsets),
+            device=self.device,
+        )

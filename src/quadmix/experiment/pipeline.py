@@ -1,0 +1,128 @@
+"""The whole job: target, index, plan, search, verdict, dataset."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from quadmix.corpus.index import index_corpus
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.dataset.write import check_folder, check_format, write_dataset
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor
+from quadmix.experiment.estimate import estimate_cost
+from quadmix.experiment.folder import RESULT, RunFolder
+from quadmix.experiment.lab import Lab
+from quadmix.experiment.plan import make_plan, scale_for
+from quadmix.experiment.settings import Settings
+from quadmix.experiment.target import load_target
+from quadmix.progress import log
+from quadmix.proxy.device import pick_device
+from quadmix.recipe.recipe import Recipe, save_recipe
+from quadmix.search.limits import ShareLimits
+from quadmix.search.space import Space
+from quadmix.sizes import format_size, parse_size
+from quadmix.storage import write_json
+from quadmix.tokenizer import load_tokenizer
+
+
+def choose_device(name: str, executor: Executor, on_cluster: bool) -> str:
+    """On a cluster, its GPUs count and this machine's do not."""
+    if not on_cluster or name not in ("auto", "cuda"):
+        return pick_device(name)
+    if name == "auto":
+        with suppress(QuadmixError):
+            return choose_device("cuda", executor, on_cluster)
+        return "cpu"
+    executor.slots(name)
+    return name
+
+
+def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str) -> Lab:
+    """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
+    folder.check()
+    check_folder(folder.path / "dataset")
+    check_format(settings.format, settings.tokenizer)
+    for size in filter(None, (settings.tokens, settings.proxy_tokens)):
+        parse_size(size)
+    scale = scale_for(settings, device)
+    target = load_target(settings, scale)
+    index = index_corpus(corpus, executor, tokenizer=settings.tokenizer, avoid=target.avoid)
+    totals = int(index.domain_documents.sum()), int(index.domain_tokens.sum())
+    plan = make_plan(settings, scale, *totals, load_tokenizer(settings.tokenizer).vocab_size)
+    supply = index.domain_tokens / plan.tokens
+    limits = ShareLimits.parse(settings.min_share, settings.max_share, index.domains, supply * settings.max_repeats)
+    space = Space(index.domains, index.criteria, supply, limits, float(settings.max_repeats))
+    # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
+    sizes = {"proxy": plan.search_proxy.preset, "proxy_tokens": plan.search_proxy.tokens, "proxies": plan.proxies}
+    settings = replace(settings, tokens=plan.tokens, **sizes)  # type: ignore[arg-type]
+    return Lab(settings, plan, space, target, index, folder, executor, device)
+
+
+def dry_run(lab: Lab) -> dict[str, Any]:
+    return _describe(lab) | {"estimate": estimate_cost(lab)}
+
+
+def conduct(lab: Lab, earlier: RunFolder | None = None) -> dict[str, Any]:
+    """Do what the folder lacks. With an `earlier` run, its proxies take the place of a new search."""
+    folder, plan, settings = lab.folder, lab.plan, lab.settings
+    record = earlier.read(RESULT)["search"] if earlier else None
+    with folder.claim({"corpus": lab.index.spec.to_json(), "settings": settings.anchored()}):
+        log.info(
+            "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
+            *map(format_size, (plan.tokens, lab.index.domain_tokens.sum())),
+            *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), lab.device),
+        )
+        if earlier:
+            folder.adopt_proxies(earlier)
+        held_out = folder.path / "held_out_ids.json"
+        write_json(held_out, lab.target.held_out.ids())
+        contenders, search = lab.search(record)
+        chosen, verdict = lab.verdict(contenders)
+
+        options: dict[str, Any] = {"tokens": plan.tokens, "format": settings.format, "seed": settings.seed}
+        written = write_dataset(lab.index, chosen, folder.path / "dataset", lab.executor, **options)
+        save_recipe(Recipe.from_json(written["recipe"]), recipe := folder.path / "recipe.json")
+        paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / RESULT, "held_out_ids": held_out}
+        result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
+        result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
+        return folder.write(RESULT, result | _describe(lab))
+
+
+def _with_shares(domains: dict[str, dict[str, int]]) -> dict[str, dict[str, float]]:
+    before, after = (sum(row[name] for row in domains.values()) for name in ("tokens_before", "tokens_after"))
+    return {
+        name: {"share_before": row["tokens_before"] / before, "share_after": row["tokens_after"] / after, **row}
+        for name, row in domains.items()
+    }
+
+
+def _describe(lab: Lab) -> dict[str, Any]:
+    index, plan, target = lab.index, lab.plan, lab.target
+    proxies = {name: getattr(plan, name).preset for name in ("search_proxy", "verdict_proxy")}
+    return {
+        "plan": proxies
+        | {
+            "method": lab.settings.method,
+            "device": lab.device,
+            "tokens": plan.tokens,
+            "proxies": plan.proxies,
+            "proxy_tokens": plan.search_proxy.tokens,
+            "pool_share": plan.search_window[1],
+            "verdict_seeds": len(plan.verdict_windows),
+        },
+        "corpus": {
+            "documents": int(index.domain_documents.sum()),
+            "tokens": int(index.domain_tokens.sum()),
+            "contaminated_documents": index.contaminated_documents,
+            "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
+        },
+        "val_set": {
+            "name": target.search.metadata["name"],
+            "strategy": next(iter(target.strategies)),
+            "objective": target.objective.mean,
+            "items_per_task": target.cap,
+            "search_documents": len(target.search),
+            "held_out_documents": len(target.held_out),
+            "categories": dict(zip(target.search.tasks, target.search.categories, strict=True)),
+        },
+    }

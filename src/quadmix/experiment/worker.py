@@ -1,0 +1,108 @@
+"""What a worker does with one trial: train the proxy, save it, score it."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from quadmix.corpus.pool import Pool, open_pool
+from quadmix.errors import QuadmixError
+from quadmix.experiment.plan import Proxy, Window
+from quadmix.experiment.trials import Trial
+from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
+from quadmix.proxy.model import Llama
+from quadmix.proxy.scoring import token_losses
+from quadmix.proxy.stream import draw_stream
+from quadmix.proxy.train import batch_rows, train
+from quadmix.recipe.budget import UnreachableBudget
+from quadmix.recipe.documents import Documents
+from quadmix.storage import atomic, write_json
+from quadmix.tokenizer import load_tokenizer
+from quadmix.valset.losses import document_losses
+from quadmix.valset.store import read_valset
+from quadmix.valset.valset import ValSet
+
+
+def run_trial(trial: Trial) -> None:
+    try:
+        saved = (trial.folder / "config.json").exists()  # the last file of a checkpoint to be written
+        model = (load_checkpoint(trial.folder) if saved else None) or _train(trial)
+        for path in trial.unscored:
+            valset = read_valset(path)
+            losses = _finite(document_losses(valset, token_losses(model, valset, trial.device)), trial)
+            with atomic(trial.losses_file(path)) as partial, partial.open("wb") as file:
+                np.save(file, losses)
+    except torch.OutOfMemoryError:
+        raise QuadmixError("The GPU ran out of memory. Free it, or choose a smaller --proxy, and run again.") from None
+
+
+def _train(trial: Trial) -> Llama:
+    pool, inside, documents = _open_window(
+        trial.pool, (trial.pool / "pool.json").read_bytes(), trial.window, trial.seed
+    )
+    recipe, proxy = trial.recipe, trial.proxy
+    with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
+        recipe = documents.fit_budget(recipe, round(trial.selected_share * documents.domain_tokens.sum()))
+    copies = np.zeros(len(inside))
+    copies[inside] = documents.expected_copies(recipe)
+    stream = draw_stream(
+        pool.tokens,
+        pool.offsets,
+        pool.table.key,
+        copies,
+        tokens=proxy.tokens,
+        context=proxy.shape.context,
+        end_of_text=load_tokenizer(trial.tokenizer).end_of_text,
+        seed=trial.seed,
+    )
+    model, curve = train(stream, proxy.shape, proxy.training, trial.seed, trial.device)
+    record = {"recipe": trial.recipe.to_json(), "seed": trial.seed, "proxy": proxy}
+    write_json(trial.folder / "trial.json", record | {"training_loss": _finite(curve, trial)})
+    save_checkpoint(model, trial.folder, trial.tokenizer)
+    return model
+
+
+@lru_cache(maxsize=1)
+def _open_window(folder: Path, stamp: bytes, window: Window, seed: int) -> tuple[Pool, NDArray[np.bool_], Documents]:
+    """`stamp` tells a pool from an earlier one in the same folder."""
+    pool = open_pool(folder)
+    inside = (pool.draw >= window[0]) & (pool.draw < window[1])
+    return pool, inside, Documents.from_table(pool.table, seed).take(inside)
+
+
+def _finite(losses: NDArray[np.floating], trial: Trial) -> NDArray[np.floating]:
+    if not np.isfinite(losses).all():
+        raise QuadmixError(
+            f"The loss of the proxy in {trial.folder} is not finite. Try --softmax exact or a new --seed."
+        )
+    return losses
+
+
+def time_proxy(proxy: Proxy, valsets: list[ValSet], device: str) -> float:
+    """Seconds to train and score one proxy, scaled up from a few steps and a few documents."""
+    shape, rows = proxy.shape, max(1, proxy.tokens // proxy.shape.context)
+    per_step = batch_rows(rows, shape, proxy.training)
+    training = replace(proxy.training, min_batch_tokens=per_step * shape.context)
+    random = np.random.default_rng(0)
+    marks: list[float] = []
+
+    def mark(_: float) -> None:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        marks.append(time.perf_counter())
+
+    tokens = random.zipf(1.3, (6 * per_step, shape.context + 1)) % shape.vocabulary
+    model, _ = train(tokens, shape, training, 0, device, mark)
+    seconds = float(np.median(np.diff(marks))) * rows / per_step
+    for valset in valsets:
+        sample = valset.take(np.arange(0, len(valset), max(1, len(valset) // 300)))
+        token_losses(model, sample.take(np.arange(1)), device)
+        start = time.perf_counter()
+        token_losses(model, sample, device)
+        seconds += (time.perf_counter() - start) * len(valset) / len(sample)
+    return seconds

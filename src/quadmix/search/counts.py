@@ -1,0 +1,167 @@
+"""The count model: what a recipe selects, and the loss of a smoothed unigram model fitted to that."""
+
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from functools import lru_cache
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+from quadmix.recipe.budget import UnreachableBudget
+from quadmix.recipe.documents import Documents
+from quadmix.recipe.equations import sampling_curve
+from quadmix.recipe.recipe import Recipe
+from quadmix.valset.valset import ValSet
+
+Floats = NDArray[np.float64]
+
+_SMOOTHING = 0.3  # added to each token's count
+_LUCK = 0.1  # nats × √(documents selected): what one domain's rating gains from a lucky ranking of the sample
+
+
+@dataclass(frozen=True)
+class Selection:
+    """What a recipe takes from some domains. Amounts are shares of the budget."""
+
+    shares: Floats  # [domains]
+    quality: Floats  # [domains, criteria], the share times its mean percentile's distance from one half
+    repeated: Floats  # [domains], the share that is second or later copies
+    counts: NDArray[np.float32]  # [words], the expected count of each token that the validation set scores
+    log_missed: NDArray[np.float32]  # [words], the log chance that the draw holds it nowhere
+
+
+class CountModel:
+    """Rates recipes on a sample of the pool. Each domain's rating is kept, as a search changes few at a time."""
+
+    def __init__(
+        self,
+        documents: Documents,
+        store: NDArray[np.unsignedinteger],
+        starts: NDArray[np.int64],
+        valset: ValSet,
+        *,
+        supply: Floats,
+        tokens: int,
+        vocabulary: int,
+        max_repeats: float,
+    ) -> None:
+        """`starts` places `documents` in `store`. `supply` is each domain's tokens in the corpus over the budget, and
+        `tokens` the size of a proxy's training data."""
+        words, word = np.unique(valset.tokens[valset.scored], return_inverse=True)
+        scored = valset.scored_counts()
+        item = np.repeat(np.arange(len(valset)), scored)
+        self._items = csr_array((1 / scored[item], (item, word)), shape=(len(valset), len(words)))
+        place = np.full(vocabulary, -1, np.int32)
+        place[words] = np.arange(len(words))
+
+        available = documents.domain_tokens.sum() / supply.sum()  # the budget, scaled to the sample
+        self._tokens, self._vocabulary = min(tokens, available), vocabulary
+        self._kept, self._supply, self._max_repeats = min(self._tokens / available, 0.999), supply, max_repeats
+        self._sample, self._available = documents, round(available)
+        self.luck = _LUCK / np.sqrt(max(1.0, len(documents) / supply.sum()))
+        self._domains = []
+        for domain in range(len(supply)):
+            members = np.flatnonzero((documents.domain == domain) & (documents.tokens > 0))
+            table = _count_words(np.asarray(store), starts[members], documents.tokens[members], place, len(words))
+            totals = [np.bincount(table[1], weights, len(words)).astype(np.float32) for weights in (table[2], None)]
+            self._domains.append((documents.take(members), table, *totals))
+        self._ranked = lru_cache(maxsize=4 * len(supply) + 16)(self._rank_domain)
+        self._rated = lru_cache(maxsize=16 * len(supply) + 64)(self._rate_domain)
+
+    def word_weights(self, document_weights: Floats) -> Floats:
+        """[..., validation documents] to [..., words], such that a weighted loss is a product with `word_losses`."""
+        return document_weights @ self._items
+
+    def word_losses(self, selection: Selection) -> NDArray[np.float32]:
+        """Each word's expected loss over the draw: it is either absent, or has its expected count given presence."""
+        found = -np.expm1(selection.log_missed)
+        gain = found * np.log1p(selection.counts / (_SMOOTHING * found + 1e-20))
+        return np.float32(np.log(self._tokens / _SMOOTHING + self._vocabulary)) - gain
+
+    def select(self, weights: Floats, curves: Floats) -> Selection:
+        """`weights` is α, and `curves` is λ, ω, η and ε, [domains, 4]."""
+        rows = enumerate(zip(weights.tolist(), curves.tolist(), strict=True))
+        parts = [self._rated(domain, tuple(alpha), tuple(curve)) for domain, (alpha, curve) in rows]
+        columns = [np.array([getattr(part, field.name) for part in parts]) for field in fields(Selection)]
+        return Selection(columns[0], columns[1], columns[2], columns[3].sum(0), columns[4].sum(0))
+
+    def select_recipe(self, recipe: Recipe) -> Selection:
+        """What the recipe selects once it is brought to the budget."""
+        with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
+            recipe = self._sample.fit_budget(recipe, self._available)
+        return self.select(recipe.weights, recipe.curves.T)
+
+    def _rank_domain(self, domain: int, alpha: tuple[float, ...]) -> tuple[NDArray[np.intp], Floats]:
+        """The domain's documents, best first, and the ranks [documents + 1] that bound them."""
+        documents = self._domains[domain][0]
+        ranks = documents.ranks(np.tile(alpha, (len(self._supply), 1)))
+        order = np.argsort(ranks)
+        return order, np.concatenate([[0.0], ranks[order]])
+
+    def _rate_domain(self, domain: int, alpha: tuple[float, ...], curve: tuple[float, ...]) -> Selection:
+        documents, table, all_counts, all_holders = self._domains[domain]
+        steepness, threshold, boost, floor = curve
+        order, bounds = self._ranked(domain, alpha)
+        taken = min(int(np.searchsorted(bounds, threshold)), len(order))
+        chosen, before, sizes = order[:taken], bounds[:taken], np.diff(bounds[: taken + 1])
+        # The document on the cut counts in part, so that a rating moves smoothly with ω.
+        inside = np.minimum(threshold - before, sizes)
+        copies = sampling_curve(before + inside / 2, steepness, threshold, boost, floor, self._max_repeats)
+        extra = (copies - floor) * inside / sizes
+
+        supply = self._supply[domain]
+        scale = supply * self._tokens / max(1, documents.domain_tokens[domain])
+        missed_floor = np.log1p(-self._kept * min(floor, 1.0))
+        missed = np.log1p(-self._kept * np.minimum(extra + floor, 1.0)) - missed_floor
+        counts, log_missed = all_counts * np.float32(scale * floor), all_holders * np.float32(missed_floor)
+        _add_documents(counts, log_missed, *table, chosen, extra * scale, missed)
+        amounts = supply * sizes
+        again = np.maximum(extra + floor - 1, 0) @ amounts + max(floor - 1, 0) * (supply - amounts.sum())
+        quality = (extra * amounts) @ (documents.percentiles[chosen] - 0.5)
+        return Selection(floor * supply + extra @ amounts, quality, again, counts, log_missed)
+
+
+@njit(cache=True, nogil=True)
+def _count_words(
+    store: NDArray[np.unsignedinteger],
+    starts: NDArray[np.int64],
+    lengths: NDArray[np.int32],
+    place: NDArray[np.int32],
+    words: int,
+) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[np.float32]]:
+    """Sparse rows of documents × words: offsets, words and counts."""
+    offsets, size = np.zeros(len(starts) + 1, np.int64), np.minimum(lengths, words).sum()
+    word, count = np.empty(size, np.uint32), np.zeros(size, np.float32)
+    entry = np.full(words, -1, np.int64)  # where each word was last written
+    filled = 0
+    for document in range(len(starts)):
+        for token in store[starts[document] : starts[document] + lengths[document]]:
+            found = place[token]
+            if found >= 0:
+                if entry[found] < offsets[document]:
+                    entry[found] = filled
+                    word[filled] = found
+                    filled += 1
+                count[entry[found]] += 1
+        offsets[document + 1] = filled
+    return offsets, word[:filled].copy(), count[:filled].copy()
+
+
+@njit(cache=True, nogil=True)
+def _add_documents(
+    counts: NDArray[np.float32],
+    log_missed: NDArray[np.float32],
+    offsets: NDArray[np.int64],
+    word: NDArray[np.uint32],
+    count: NDArray[np.float32],
+    chosen: NDArray[np.intp],
+    copies: Floats,
+    missed: Floats,
+) -> None:
+    for index, document in enumerate(chosen):
+        times, miss = np.float32(copies[index]), np.float32(missed[index])
+        for entry in range(np.uint64(offsets[document]), np.uint64(offsets[document + 1])):
+            counts[word[entry]] += times * count[entry]
+            log_missed[word[entry]] += miss

@@ -1,0 +1,60 @@
+"""What a search method is given, and what it gives back."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadmix.recipe.recipe import Recipe
+from quadmix.search.counts import CountModel
+from quadmix.search.objective import Objective
+from quadmix.search.space import Space
+from quadmix.valset.valset import ValSet
+
+Floats = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Problem:
+    space: Space
+    counts: CountModel
+    valset: ValSet  # without the held-out part
+    objective: Objective
+
+    @cached_property
+    def task_weights(self) -> Floats:
+        return self.objective.task_weights(self.valset)
+
+
+@dataclass(frozen=True)
+class Measured:
+    recipes: list[Recipe]
+    losses: Floats  # [recipes, tasks]
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    recipe: Recipe
+    predicted: Floats  # [recipes], each one's objective from a fit that did not see it; NaN with too few
+    notes: dict[str, float]
+
+
+class Method(Protocol):
+    """A module with these three functions. They keep no state, so a search can resume after any proxy."""
+
+    def rounds(self, proxies: int) -> list[int]:
+        """How many recipes each round measures."""
+
+    def propose(self, problem: Problem, measured: Measured, count: int, random: np.random.Generator) -> list[Recipe]:
+        """The next round's recipes."""
+
+    def recommend(self, problem: Problem, measured: Measured, random: np.random.Generator) -> Recommendation: ...
+
+
+def folds(runs: int) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:
+    """(fitted, predicted) runs for cross-validation. None with fewer than three runs."""
+    count = min(runs, 8) if runs >= 3 else 0
+    fold = np.arange(runs) % max(count, 1)
+    return [(np.flatnonzero(fold != number), np.flatnonzero(fold == number)) for number in range(count)]
