@@ -114,8 +114,13 @@ def test_a_truncated_shard_stops_the_index(tmp_path, name):
 @pytest.mark.parametrize("encoding", ["utf-16", "latin-1"])
 def test_another_encoding_is_refused(tmp_path, name, content, encoding):
     (tmp_path / name).write_bytes(content.encode(encoding, "ignore"))
-    with pytest.raises(QuadmixError, match="UTF-?8"):
+    with pytest.raises(QuadmixError, match=r"UTF-?8"):
         index_of(tmp_path / name)
+
+
+def test_a_decimal_comma_means_the_same_whichever_rows_are_read(tmp_path):
+    index = index_of(save(tmp_path / "a.csv", "text;source;score\na;web;0,5\nb;web;1,234\n"))
+    assert next(index.read(0, [1]))["score"].to_pylist() == [1.234]
 
 
 def test_a_tsv_that_quotes_nothing_keeps_its_quotation_marks(tmp_path):

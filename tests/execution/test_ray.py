@@ -1,16 +1,23 @@
+import hashlib
 import os
 import signal
 import time
 from importlib.util import find_spec
+from unittest import mock
 
 import numpy as np
 import pytest
 
+import quadmix
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
+from quadmix.recipe.recipe import Recipe
+from tests.corpus.samples import documents, save
 from tests.execution.loopback_cluster import killing_a_busy_worker, run_on_cluster
 
 pytestmark = pytest.mark.skipif(find_spec("ray") is None, reason="the ray extra is not installed")
+
+COLUMNS = {"domain": "source", "quality": ["score"]}
 
 
 def _message(work):
@@ -48,14 +55,62 @@ def _seam(address, folder):
         }
 
 
+def _sample(folder, name, **where):
+    """Checksums of the output. The cache is new, so that indexing runs too."""
+    recipe = Recipe(("books", "code", "web"), ("score",), weights=1, steepness=20, threshold=0.4, boost=1, floor=0.05)
+    with mock.patch.dict(os.environ, QUADMIX_CACHE=str(folder / f"{name}-cache")):
+        options = {"recipe": recipe, "tokens": "30k", "val_set": folder / "target.jsonl", **COLUMNS, **where}
+        assert quadmix.sample(folder / "corpus", output=folder / name, **options)["contaminated"] == 1
+    return _checksums((folder / name).iterdir())
+
+
+def _run(folder, name, **where):
+    sizes = {"tokens": "10k", "quick": True, "method": "paper", "proxies": 2, "proxy_tokens": "2k", "verdict_seeds": 3}
+    options = {"val_set": folder / "target.jsonl", "device": "cpu", **sizes, **COLUMNS, **where}
+    verdict = quadmix.run(folder / "corpus", folder / name, **options)["verdict"]
+    losses = {name: arm["loss"] for name, arm in verdict["arms"].items()}
+    return losses | _checksums([folder / name / "recipe.json", *(folder / name / "dataset").iterdir()])
+
+
+def _checksums(paths):
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+
+
 def scenario(address, folder):
-    return _seam(address, folder)
+    result = _seam(address, folder)
+    with killing_a_busy_worker("gigatoken") as killed:
+        result["sample"] = _sample(folder, "ray-sample", ray=address), len(killed)
+    with killing_a_busy_worker("libtorch") as killed:
+        result["run"] = _run(folder, "ray-run", ray=address), len(killed)
+    return result
 
 
 @pytest.fixture(scope="module")
-def on_ray(tmp_path_factory, tokenizer):
-    """One cluster serves every test here. The tokenizer is fetched before the network goes away."""
-    return run_on_cluster(scenario, tmp_path_factory.mktemp("ray"))
+def folder(tmp_path_factory, tokenizer):
+    """The tokenizer is fetched before the network goes away."""
+    folder = tmp_path_factory.mktemp("ray")
+    for number, suffix in enumerate([".parquet", ".jsonl.zst", ".csv", ".parquet"]):
+        save(folder / "corpus" / f"{number}{suffix}", documents(200, number))
+    leaked = max(documents(200), key=lambda row: len(row["text"]))
+    save(folder / "target.jsonl", [{"text": row["text"]} for row in [leaked, *documents(20, 9)]])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def on_ray(folder):
+    """One cluster serves every test here."""
+    return run_on_cluster(scenario, folder)
+
+
+def test_sample_writes_the_same_bytes_for_any_workers_and_on_ray_with_a_worker_killed(folder, on_ray):
+    local = _sample(folder, "one", workers=1)
+    assert any(name.endswith(".parquet") for name in local)
+    assert _sample(folder, "five", workers=5) == local
+    assert on_ray["sample"] == [local, 1]
+
+
+def test_run_gives_the_same_losses_and_bytes_on_ray_with_a_proxy_killed(folder, on_ray):
+    assert on_ray["run"] == [_run(folder, "local-run", workers=1), 1]
 
 
 def test_jobs_run_on_both_nodes_and_come_back_in_order(on_ray):

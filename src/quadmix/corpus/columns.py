@@ -187,8 +187,8 @@ def _convert(values: pa.Array | None, kind: pa.DataType, length: int) -> pa.Arra
         return pa.ListArray.from_arrays(offsets, items, kind, mask=values.is_null())
     if is_text(kind) and pa.types.is_nested(values.type):
         return as_json_text(values.to_pylist()).cast(kind)
-    if is_text(values.type) and pa.types.is_floating(kind):
-        return pa.array(to_numbers(values, "A score column"), kind, from_pandas=True)
+    if is_text(values.type) and pa.types.is_floating(kind):  # scores, whose commas the index found to be decimal
+        return pa.array(to_numbers(pc.replace_substring(values, ",", "."), "A score column"), kind, from_pandas=True)
     return values.cast(kind, safe=False)
 
 
