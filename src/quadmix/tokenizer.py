@@ -64,10 +64,9 @@ class Tokenizer:
         """The token that ends a document, as the files beside `tokenizer.json` declare it."""
         if self.name == defaults.TOKENIZER:
             return self._ids[_END_OF_TEXT]
-        for file in ("tokenizer_config.json", "special_tokens_map.json"):
-            token = self._beside(file).get("eos_token")
-            if (token := token.get("content") if isinstance(token, dict) else token) in self._ids:
-                return self._ids[token]
+        token = self._beside("tokenizer_config.json").get("eos_token")
+        if (token := token.get("content") if isinstance(token, dict) else token) in self._ids:
+            return self._ids[token]
         token = self._beside("config.json").get("eos_token_id")
         token = token[0] if isinstance(token, list) and token else token
         if isinstance(token, int) and 0 <= token < self.vocab_size:

@@ -30,6 +30,7 @@ SAVED = {
     "case.jsonl": LINES.replace('"context"', '"Context "').encode(),
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
     "packed.json.zst": pa.compress(json.dumps(ROWS).encode(), "zstd", asbytes=True),
+    "spaced.csv": 'task, context, continuation\ngeo, "Café, in\nFrance", Paris\nsums, 1 + 1 =, 2\n'.encode(),
     "plain.csv": TABLE.encode(),
     "excel.csv": '\ufeffMy targets;;\r\n;;\r\nTASK;Context;Continuation\r\ngeo;"Café, in\r\nFrance";Paris\r\n;;\r\n'
     "sums;1 + 1 =;2\r\n".encode(),
@@ -64,6 +65,7 @@ def test_plain_texts(tmp_path, name, content):
         {"question": "Sky?", "choices": ["red", "blue"], "answer": "blue"},
         {"query": "Sky?", "choices": ["red", "blue"], "gold": "1"},
         {"question": "Sky?", "choices": {"text": ["red", "blue"], "label": ["1", "2"]}, "answerKey": "2"},
+        {"prompt": "Sky?", "choices": ["red", "blue"], "answer": "B"},
         {"question": "Sky?", "answer": "blue"},
         {"instruction": "Sky?", "input": "", "output": "blue"},
     ],
@@ -161,6 +163,10 @@ def test_several_sets_are_joined(tmp_path, bundle):
     assert valset.tasks == ("core:copa", "jeopardy", "winograd", "mine:copa", "mine")
     assert len(set(valset.ids())) == 37
     assert scored_texts(valset.with_tasks(["mine", "mine:copa"])) == [" b", " d"]
+
+
+def test_spellings_of_a_task_are_one_task(load_rows):
+    assert load_rows([{"task": name, "text": "a b"} for name in ("Café", "CAFE\u0301", " café. ")]).tasks == ("Café",)
 
 
 def test_a_folders_files_are_tasks(tmp_path):

@@ -4,6 +4,7 @@ from array import array
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import blake2b
+from operator import itemgetter
 from random import Random
 
 import numpy as np
@@ -87,6 +88,7 @@ class _Reservoir:
     def __init__(self, task: str, cap: int, seed: int) -> None:
         self.cap, self.lottery = cap, _lottery(task, seed)
         self.size = 2 * cap + 200  # enough to fill the cap from both sides of the split
+        self.cutoff = 1.0  # a higher ticket can no longer win
         self.kept: list[tuple[float, int, Item]] = []
         self.passages, self.contexts = array("Q"), array("Q")
         self.given: dict[int, bool] = {}  # sides that the source has chosen, by row
@@ -94,13 +96,13 @@ class _Reservoir:
     def add(self, item: Item) -> None:
         if item.held_out is not None:
             self.given[len(self.passages)] = item.held_out
-        self.kept.append((self.lottery.random(), len(self.passages), item))
-        self.passages.append(_hash(item.passage))
-        self.contexts.append(
-            _hash(item.context or item.continuation) if may_be_instruction(item) else self.passages[-1]
-        )
-        if self.cap and len(self.kept) > 2 * self.size:
-            self.kept = sorted(self.kept)[: self.size]
+        if (ticket := self.lottery.random()) < self.cutoff:
+            self.kept.append((ticket, len(self.passages), item))
+            if self.cap and len(self.kept) > 2 * self.size:
+                self.kept = sorted(self.kept, key=itemgetter(0))[: self.size]
+                self.cutoff = self.kept[-1][0]
+        self.passages.append(passage := _hash(item.passage))
+        self.contexts.append(_hash(item.context or item.continuation) if may_be_instruction(item) else passage)
 
     def split(self) -> tuple[NDArray[np.uint64], NDArray[np.bool_]]:
         passages = np.array(self.passages, dtype=np.uint64)
@@ -112,7 +114,7 @@ class _Reservoir:
 
     def drawn(self) -> list[tuple[Item, int, bool]]:
         passages, held_out = self.split()
-        kept = sorted(self.kept)
+        kept = sorted(self.kept, key=itemgetter(0))
         chosen = _first_of_each_side(held_out[[row for _, row, _ in kept]], self.cap)
         rows = sorted(kept[place][1:] for place in chosen.tolist())
         return [(item, int(passages[row]), bool(held_out[row])) for row, item in rows]

@@ -1,6 +1,7 @@
 """The `.pt` exchange format: a `torch.save` dictionary of padded tokens and masks."""
 
 import json
+import mmap
 import pickle
 import warnings
 import zipfile
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
@@ -36,7 +38,7 @@ def write_pt(valset: ValSet, path: Path) -> None:
 
     own = valset.metadata
     shape = len(valset), own["block_size"]
-    token_ids, loss_mask = np.zeros(shape, dtype=np.int64), np.zeros(shape, dtype=bool)
+    token_ids, loss_mask = _padding(shape, np.int64), _padding(shape, np.bool_)
     mask = np.ones_like(valset.answer) if own["strategy"] == "whole" else valset.answer
     for row, (start, end) in enumerate(zip(valset.offsets[:-1].tolist(), valset.offsets[1:].tolist(), strict=True)):
         token_ids[row, : end - start], loss_mask[row, : end - start] = valset.tokens[start:end], mask[start:end]
@@ -62,6 +64,12 @@ def write_pt(valset: ValSet, path: Path) -> None:
         content["task_labels"] = [valset.tasks[task] for task in valset.task]
     with path.open("wb") as file:  # given a path, PyTorch would put its name inside the archive
         torch.save(content, file)
+
+
+def _padding(shape: tuple[int, int], dtype: type[np.generic]) -> NDArray[Any]:
+    """Zeros that take memory only where they are written to. NumPy's own come in huge pages, so all would."""
+    pages = mmap.mmap(-1, shape[0] * shape[1] * np.dtype(dtype).itemsize, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, dtype=dtype).reshape(shape)
 
 
 def read_pt(path: Path, name: str) -> ValSet:

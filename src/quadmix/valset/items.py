@@ -96,11 +96,11 @@ def chat(row: Row, delimiter: str | None) -> Iterator[Item]:
     if "conversations" not in row and "messages" not in row:
         raise RowError("it has no conversations or messages")
     turns = row.get("conversations") or row.get("messages") or []
-    if not isinstance(turns, list) or not all(isinstance(turn, dict) for turn in turns):
-        raise RowError("a conversation must be a list of turns, each with from and value, or role and content")
     prompt = ""
-    for turn in turns:
-        role = _text(turn, "from", "role").strip().lower()
+    for turn in turns if isinstance(turns, list) else [None]:
+        if not isinstance(turn, dict) or not isinstance(role := turn.get("from") or turn.get("role"), str):
+            raise RowError("a conversation must be a list of turns, each with from and value, or role and content")
+        role = role.strip().lower()
         if role in ("gpt", "assistant", "chatgpt", "model", "bot"):
             content = _content(turn)
             yield Item("", content, prompt or content, assistant_turn=True)
@@ -119,7 +119,7 @@ Extractor = Callable[[Row, str | None], Iterator[Item]]
 _KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
     (chat, (("conversations", "messages"),)),
     (schema, (("context_options",),)),
-    (multiple_choice, (("choices", "options"), ("query", "question"))),
+    (multiple_choice, (("choices", "options"), _CONTEXTS)),
     (context_pair, (_CONTEXTS, _CONTINUATIONS)),
     (plain_text, (("text",),)),
 )
@@ -188,7 +188,7 @@ def _content(turn: Row) -> str:
     content = turn.get("value") or turn.get("content") or ""  # a turn that only calls a tool has none
     if isinstance(content, list):
         return "".join(part.get("text") or "" for part in content if isinstance(part, dict))
-    return _as_text(content, "a turn's content")
+    return content if isinstance(content, str) else _as_text(content, "a turn's content")
 
 
 def _field(row: Row, *names: str) -> Any:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -35,7 +36,7 @@ def read_items(
     Without an `extractor`, each row's columns say what it is, and may give its task, passage, side and delimiter,
     and a category, which goes into `categories`.
     """
-    number = 0
+    number, labels = 0, _Labels({} if categories is None else categories)
     try:
         for number, row in _rows(file):
             if not isinstance(row, dict):
@@ -43,7 +44,7 @@ def read_items(
             label, between, passage, side = task, delimiter, "", None
             if not extractor:
                 row = {name.strip().lower(): value for name, value in row.items()}
-                label, between, passage, side = _describe_row(row, task, {} if categories is None else categories)
+                label, between, passage, side = _describe_row(row, task, labels)
             for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
                 context, continuation, own_passage, *_, assistant_turn = item
@@ -58,17 +59,29 @@ def read_items(
         raise QuadmixError(f"{file} cannot be read{place} ({reason}). Mend or replace it.") from None
 
 
-def _describe_row(row: Row, task: str, categories: dict[str, str]) -> tuple[str, str | None, str, bool | None]:
+class _Labels:
+    """A file's tasks. Spellings that differ in case, Unicode form or a final full stop count as the first one."""
+
+    def __init__(self, categories: dict[str, str]) -> None:
+        self.categories = categories
+        self.spellings: dict[str, str] = {}
+
+    def task_of(self, row: Row) -> str:
+        label = next((str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), "")
+        label = self.spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if label and row.get("category"):
+            self.categories.setdefault(label, str(row["category"]).strip())
+        return label
+
+
+def _describe_row(row: Row, task: str, labels: _Labels) -> tuple[str, str | None, str, bool | None]:
     """The task, delimiter, passage and side that a row's optional columns give."""
-    label = next((str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), "")
-    if label and row.get("category"):
-        categories.setdefault(label, str(row["category"]).strip())
     if not isinstance(delimiter := row.get("delimiter", row.get("continuation_delimiter")), str | None):
         raise RowError("delimiter must be text")
     if (side := str(row.get("held_out")).strip().lower()) not in _SIDES:
         raise RowError("held_out must be true or false")
     passage = row.get("passage_id")
-    return label or task, delimiter, "" if passage is None else str(passage), _SIDES[side]
+    return labels.task_of(row) or task, delimiter, "" if passage is None else str(passage), _SIDES[side]
 
 
 def stem(name: str) -> str:
@@ -133,7 +146,8 @@ def _table(stream: io.BufferedReader) -> Rows:
             header = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator), [])]
             if _names_an_item(header):
                 # A lone column has no separator, so its commas are text.
-                records = csv.reader(lines, delimiter=separator if len(header) > 1 else "\0", strict=True)
+                separator = separator if len(header) > 1 else "\0"
+                records = csv.reader(lines, delimiter=separator, skipinitialspace=f"{separator} " in line, strict=True)
                 for number, cells in enumerate((cells for cells in records if "".join(cells).strip()), 1):
                     yield number, _table_row(header, cells, number)
                 return
@@ -162,7 +176,7 @@ def _table_row(header: list[str], cells: list[str], number: int) -> Row:
 
 
 def _lines(stream: io.BufferedReader) -> Rows:
-    yield from enumerate(({"text": line.rstrip("\n")} for line in _text(stream) if line.strip()), 1)
+    yield from enumerate(({"text": line.rstrip()} for line in _text(stream) if line.strip()), 1)
 
 
 def _text(stream: IO[bytes]) -> IO[str]:
