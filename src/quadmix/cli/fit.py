@@ -43,7 +43,7 @@ def _show(result: dict[str, Any]) -> None:
         f"Cross-validated fit on {result['runs']} runs",
         ["Loss", "Spearman", "R²", "RMSE"],
         (
-            [_printable(task), _figure(fit["spearman"], ".3f"), _figure(fit["r2"], ".3f"), _figure(fit["rmse"], ".3g")]
+            [task, _figure(fit["spearman"], ".3f"), _figure(fit["r2"], ".3f"), _figure(fit["rmse"], ".3g")]
             for task, fit in [*result["losses"].items(), ("weighted mean", objective)]
         ),
     )
@@ -52,7 +52,7 @@ def _show(result: dict[str, Any]) -> None:
         ["Domain", "Share", "Mean", "Best run", "Range"],
         (
             [
-                _printable(domain),
+                domain,
                 *(f"{100 * shares[key]:.1f}" for key in ("share", "mean_share", "best_run_share")),
                 f"{100 * shares['least_measured']:.1f}–{100 * shares['most_measured']:.1f}",
             ]
@@ -74,7 +74,3 @@ def _show(result: dict[str, Any]) -> None:
 
 def _figure(value: float | None, form: str) -> str:
     return "–" if value is None else format(value, form)
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)

@@ -7,7 +7,6 @@ from typer import Argument, Option
 from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import emit, print_table
-from quadmix.cli.valset import printable
 
 app = typer.Typer()
 
@@ -69,9 +68,9 @@ def _print(title: str, figures: dict[str, Any], sign: str) -> None:
     def row(name: str, part: dict[str, Any]) -> list[str]:
         loss = estimate(part["loss"], part["standard_error"])
         bits = estimate(part["bits_per_byte"], part["bits_per_byte_standard_error"])
-        return [printable(name), f"{part['documents']:,}", loss, bits]
+        return [name, f"{part['documents']:,}", loss, bits]
 
     rows = [row(*task) for task in figures["tasks"].items()]
     if list(figures["categories"]) != list(figures["tasks"]):
         rows += [[""], *(row(*category) for category in figures["categories"].items())]
-    print_table(printable(title), ["Task", "Docs", "Loss (nats)", "Bits per byte"], [*rows, [""], row("All", figures)])
+    print_table(title, ["Task", "Docs", "Loss (nats)", "Bits per byte"], [*rows, [""], row("All", figures)])

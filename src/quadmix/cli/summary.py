@@ -5,13 +5,13 @@ from typing import Any
 
 import typer
 
-from quadmix.cli.output import print_table
+from quadmix.cli.output import print_table, printable
 from quadmix.sizes import format_size
 
 
 def show_run(result: dict[str, Any]) -> None:
     verdict, search, plan = result["verdict"], result["search"], result["plan"]
-    typer.echo(f"{verdict['summary']}\n")
+    typer.echo(printable(verdict["summary"]) + "\n")
     print_table(
         f"Held-out loss: {verdict['documents']:,} items, {plan['verdict_seeds']} seeds, {plan['verdict_proxy']} proxy",
         ("Selection", "Loss", "Above recommended", "95% interval"),

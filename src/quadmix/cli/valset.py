@@ -6,7 +6,7 @@ from typer import Argument, Option
 
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import emit, print_table, printable
 
 app = typer.Typer()
 _commands = typer.Typer(help="Build and examine validation sets.", no_args_is_help=True)
@@ -81,15 +81,10 @@ def info(
     emit(result, as_json, _show)
 
 
-def printable(text: str) -> str:
-    """On one line, with control characters spelt out so that they cannot steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
-
-
 def _show(result: dict[str, Any]) -> None:
     def row(name: str, part: dict[str, Any]) -> list[str]:
         counts = (f"{part[key]:,}" for key in ("documents", "held_out", "tokens", "scored_tokens"))
-        return [printable(name), *counts, f"{part['scored_share']:.1%}"]
+        return [name, *counts, f"{part['scored_share']:.1%}"]
 
     header = ["Docs", "Held out", "Tokens", "Scored", "Share"]
     groups = result["categories"] if list(result["categories"]) != list(result["tasks"]) else {}
