@@ -90,11 +90,11 @@ class Lab:
 
     def verdict(self, contenders: dict[str, Recipe]) -> tuple[Recipe, dict[str, Any]]:
         """The recipe to write, and the verdict behind it."""
-        pool, held_out = self._pool("verdict", self.plan.verdict_span), self.target.held_out
+        pool, held_out = self.pool("verdict", self.plan.verdict_span), self.target.held_out
         arms = contenders | baselines(self.space, Documents.from_table(pool.table, self.settings.seed))
         valsets = [self.folder.keep_valset(held_out)]
         trials = [
-            self._trial(recipe, 100 + turn, self.plan.verdict_proxy, pool, window, valsets)
+            self.trial(recipe, 100 + turn, self.plan.verdict_proxy, pool, window, valsets)
             for turn, window in enumerate(self.plan.verdict_windows)
             for recipe in arms.values()
         ]
@@ -151,19 +151,19 @@ class Lab:
 
     @cached_property
     def _search_pool(self) -> Pool:
-        return self._pool("search", self.plan.search_window)
+        return self.pool("search", self.plan.search_window)
 
     @cached_property
     def _search_valsets(self) -> list[Path]:
         return [self.folder.keep_valset(valset) for valset in self.target.strategies.values()]
 
-    def _pool(self, name: str, window: Window) -> Pool:
+    def pool(self, name: str, window: Window) -> Pool:
         folder = self.folder.path / "pools" / name
         return build_pool(self.index, folder, self.executor, start=window[0], stop=window[1], seed=self.settings.seed)
 
     def _search_trial(self, recipe: Recipe, turn: int) -> Trial:
         plan, valsets = self.plan, self._search_valsets
-        return self._trial(recipe, turn, plan.search_proxy, self._search_pool, plan.search_window, valsets)
+        return self.trial(recipe, turn, plan.search_proxy, self._search_pool, plan.search_window, valsets)
 
     def _saved_trial(self, key: str) -> Trial:
         stored = read_json(self.folder.proxy(key) / "trial.json")
@@ -174,7 +174,7 @@ class Lab:
         """Turn 0 is the search, the next ones its repeats, and those from 100 the verdict."""
         return int(np.random.SeedSequence([self.settings.seed, turn]).generate_state(1)[0])
 
-    def _trial(
+    def trial(
         self, recipe: Recipe, turn: int, proxy: Proxy, pool: Pool, window: Window, valsets: Sequence[Path]
     ) -> Trial:
         seed, index = self._seed(turn), self.index

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from quadmix.experiment.plan import Scale
 from quadmix.experiment.settings import Settings
 from quadmix.proxy.presets import preset
 from quadmix.search.objective import Objective
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import load_uncapped, load_valset
 from quadmix.valset.valset import STRATEGIES, ValSet
 
 
@@ -29,23 +29,22 @@ class Target:
 
 
 def load_target(settings: Settings, scale: Scale) -> Target:
+    options: dict[str, Any] = {
+        "tokenizer": settings.tokenizer,
+        "eval_bundle": settings.eval_bundle,
+        "seed": settings.seed,
+        "source": settings.val_source,
+        "strategy": settings.strategy,
+    }
+
     @cache
     def load(cap: int | None, block_size: int) -> ValSet:
-        return load_valset(
-            settings.val_set,
-            tokenizer=settings.tokenizer,
-            eval_bundle=Path(settings.eval_bundle) if settings.eval_bundle else None,
-            cap=cap,
-            block_size=block_size,
-            seed=settings.seed,
-            source=settings.val_source,
-            strategy=settings.strategy,
-        )
+        return load_valset(settings.val_set, cap=cap, block_size=block_size, **options)
 
     # A proxy is never scored on positions further out than it was trained on.
     names = (settings.proxy or scale.proxy, settings.verdict_proxy or settings.proxy or scale.proxy)
     search_block, verdict_block = (min(settings.block_size, preset(name)[0].context) for name in names)
-    whole, cap = load(0, settings.block_size), settings.num_samples_per_task
+    whole, cap = load_uncapped(settings.val_set, **options), settings.num_samples_per_task
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)

@@ -37,7 +37,7 @@ def describe_model(name: str, tokenizer: str | None) -> NamedModel:
     config = _config(name)
     config = config.get("text_config") or config
     trained_with = checkpoint_tokenizer(Path(name)) if Path(name).is_dir() else None
-    # A proxy's positions are not learnt, and `run` scores it on whole blocks too.
+    # A proxy has no table of positions, so it reads any length.
     context = None if trained_with else next((config[key] for key in _CONTEXT_KEYS if (config.get(key) or 0) > 1), None)
     try:
         own = load_tokenizer(trained_with or name)

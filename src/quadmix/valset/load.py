@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,12 @@ def load_valset(
             sets.append(_from_hub(name, settings) if "://" in name else from_path(Path(name).expanduser(), settings))
     valset = sets[0] if len(sets) == 1 else join(sets)
     return valset.with_strategy(strategy) if strategy else valset
+
+
+def load_uncapped(names: Names, **options: Any) -> ValSet:
+    """All that a corpus must not overlap: every test item. OpenHermes is training data, so only its sample counts."""
+    sets = [load_valset(name, cap=None if name.lower() == "openhermes" else 0, **options) for name in as_list(names)]
+    return sets[0] if len(sets) == 1 else join(sets)
 
 
 def as_list(names: Names) -> list[str]:

@@ -1,0 +1,1 @@
+"""Long measurements of how well the method works. They run only when named."""
