@@ -12,7 +12,7 @@ from tests.valset.samples import write_bundle, zipped
 
 def test_the_name_alone_is_a_whole_run(tmp_path, tokenizer):
     """The corpus and CORE both come from the server. The last options only make the test shorter."""
-    line = "run essential-web --quick --val-set=core -o run --json --proxies 4 --verdict-seeds 3 --workers 1"
+    line = "run essential-web --quick --val-set=core -o run --json --proxies 2 --proxy-tokens 2k --verdict-seeds 3"
     with serve_hub(tmp_path / "hub") as hub:
         essential_web.publish(hub, rows=800)
         (hub.root / "static").mkdir()

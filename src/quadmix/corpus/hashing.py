@@ -1,6 +1,7 @@
 """Seeded randomness that belongs to a document, so that no draw depends on order, batching or worker count."""
 
 import hashlib
+from typing import Any
 
 import numba
 import numpy as np
@@ -43,4 +44,5 @@ def _units(keys: NDArray[np.uint64], stream: np.uint64) -> NDArray[np.float64]:
 def document_keys(shard: int, rows: NDArray[np.int64]) -> NDArray[np.uint64]:
     """Distinct, well-mixed keys for rows of the shard whose 64-bit identity is `shard`."""
     # In NumPy, because the first Numba call of a process takes most of a second.
-    return mix.py_func(np.uint64(shard) + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15))
+    spread: Any = np.uint64(shard) + rows.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return np.asarray(mix.py_func(spread))

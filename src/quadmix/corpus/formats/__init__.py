@@ -1,7 +1,6 @@
 """Input formats. A new one is a function that yields blocks, and a line in `FORMATS`."""
 
 import threading
-from collections import deque
 from collections.abc import Generator, Iterator
 from itertools import chain
 
@@ -21,7 +20,8 @@ FORMATS = {
 }
 
 # Readers of files that cannot seek, paused where a part ended. Without them each part would read from the top.
-_paused: deque[tuple[Request, Block, Iterator[Block]]] = deque(maxlen=16)
+_paused: list[tuple[Request, Block, Iterator[Block]]] = []
+_MOST_PAUSED = 8
 _paused_lock = threading.Lock()
 
 
@@ -53,9 +53,11 @@ def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBa
             if high > low:
                 yield from block.load(rows[low:high] - block.mark.row)
             if high == len(rows):
-                if pause and not seeks(request.shard.path):
-                    with _paused_lock:
-                        _paused.append((request, block, blocks))
+                with _paused_lock:
+                    if not pause:  # the file is finished, and a paused reader holds its buffers
+                        _paused[:] = [entry for entry in _paused if entry[0].shard != request.shard]
+                    elif not seeks(request.shard.path):
+                        _paused[:] = [*_paused, (request, block, blocks)][-_MOST_PAUSED:]
                 return
         raise EOFError(f"it has no row {rows[-1]}")
 
