@@ -17,7 +17,7 @@ def columns_of(spec: CorpusSpec) -> dict[str, Any]:
 
 def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> CorpusSpec:
     """Fill in what the options left open. With no columns on record, a criterion's name is its column."""
-    saved = {"text": None, "domain": None, "preset": None, "quality": {}} | dict(recipe.columns)
+    saved: dict[str, Any] = {"text": None, "domain": None, "preset": None, "quality": {}} | dict(recipe.columns)
     options = saved.pop("quality")
     names = [*saved.values(), *options.values()] if isinstance(options, dict) else [0]
     if not all(isinstance(name, str | None) for name in names) or saved["preset"] not in (None, *PRESETS):

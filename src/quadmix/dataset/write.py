@@ -20,6 +20,7 @@ from quadmix.recipe.budget import check_budget
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.streaming import Selection, select_corpus
 from quadmix.storage import fingerprint, write_json
+from quadmix.tokenizer import load_tokenizer
 
 __all__ = ["check_folder", "check_format", "write_dataset"]
 
@@ -48,6 +49,8 @@ def write_dataset(
         "seed": seed,
         "budget": tokens,
     }
+    if chosen_format.content == "tokens":
+        settings["end_of_text"] = load_tokenizer(index.tokenizer).end_of_text
     key = fingerprint(settings, index.fingerprint, recipe.to_json())
     with folders.claimed(folder):
         if (manifest := folders.current_manifest(folder, key)) is None:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 # A node maps a key to base + (key − low)·|slope|: a child's index where the slope is negative, else the result.
 _NODE = np.dtype([("low", np.int64), ("slope", np.float64), ("base", np.float64)])
 _WEIGHT, _LOW, _HIGH = range(3)
-_FEWEST_CHILDREN, _MOST_CHILDREN = 8, 2**18
+_FEWEST_CHILDREN, _MOST_CHILDREN = 16, 2**18
+_BLOCK = 1024  # keys that descend together
 
 
 @dataclass(frozen=True)
@@ -33,17 +34,18 @@ class Distribution:
     """Maps a key to the share of its group's weight that lies at lower keys. Node g is group g's root."""
 
     nodes: NDArray[np.void]
+    depth: int  # the levels of nodes that have children, below the roots
     open_cells: int  # the cells that the next pass fills; they follow `nodes`
 
     def shares(self, keys: NDArray[np.int64], group: NDArray[np.int32]) -> NDArray[np.float64]:
-        return _look_up(self.nodes, keys, group)
+        return _look_up(self.nodes, self.depth, keys, group)
 
     def tally(self, batches: Iterable[tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int32]]]) -> NDArray:
         """The (weight, lowest key, highest key) of each open cell, over batches of (keys, group, weight)."""
         cells = np.zeros((self.open_cells, 3), np.int64)
         cells[:, _LOW] = np.iinfo(np.int64).max
         for keys, group, weight in batches:
-            _tally(self.nodes, keys, group, weight, cells)
+            _tally(self.nodes, self.depth, keys, group, weight, cells)
         return cells
 
 
@@ -63,40 +65,66 @@ def summarise(
     starts = np.cumsum(totals) - totals
     families = np.stack([np.arange(groups), starts, np.full(groups, width)], axis=1)
     settings = (precision.limit, precision.aim, precision.relative, precision.own, float(mean_weight))
-    ends = [np.zeros(0, np.int64)]
+    ends: list[NDArray[np.int64]] = []
     while len(families):
-        tallies = iter(run_pass(Distribution(nodes, int(families[:, 2].sum()))))
+        tallies = iter(run_pass(Distribution(nodes, len(ends), int(families[:, 2].sum()))))
         cells = next(tallies)
         for other in tallies:
             cells = _merged(cells, other)
         nodes = np.concatenate([nodes, np.zeros(len(cells), _NODE)])
         families, closed = _close(nodes, cells, families, starts, totals, *settings)
         ends.append(closed)
-    return Distribution(nodes, 0), np.sort(np.concatenate(ends))
+    return Distribution(nodes, len(ends) - 1, 0), np.sort(np.concatenate(ends or [starts]))
 
 
 @njit(cache=True, nogil=True)
-def _tally(nodes: NDArray, keys: NDArray, group: NDArray, weight: NDArray, cells: NDArray) -> None:
-    known = np.uint64(len(nodes))
+def _descend(
+    nodes: NDArray, depth: int, keys: NDArray, group: NDArray, at: NDArray[np.uint32], moving: NDArray[np.uint32]
+) -> None:
+    """Set `at` to each key's leaf, or to its open cell past the nodes.
+
+    All keys go down one level at a time, without branches, so that their cache misses overlap.
+    """
     for i in range(len(keys)):
-        key, at = keys[i], np.uint64(group[i])
-        while at < known and nodes[at].slope < 0:
-            at = np.uint64(np.int64(nodes[at].base) - np.int64((key - nodes[at].low) * nodes[at].slope))
-        if at >= known:
-            at -= known
-            cells[at, _WEIGHT] += weight[i]
-            cells[at, _LOW] = min(cells[at, _LOW], key)
-            cells[at, _HIGH] = max(cells[at, _HIGH], key)
+        root = nodes[np.uint32(group[i])]
+        at[i], moving[i] = np.int64(root.base) - np.int64(keys[i] * root.slope), i
+    count = len(keys)
+    for _ in range(depth):
+        deeper = np.uint64(0)
+        for j in range(count):
+            i = moving[j]
+            node = nodes[at[i]]
+            inner = node.slope < 0
+            child = np.int64(node.base) - np.int64((keys[i] - node.low) * node.slope)
+            at[i] += inner * (child - at[i])
+            moving[deeper] = i
+            deeper += np.uint64(inner)
+        count = int(deeper)
 
 
 @njit(cache=True, nogil=True)
-def _look_up(nodes: NDArray, keys: NDArray, group: NDArray) -> NDArray[np.float64]:
-    shares = np.empty(len(keys))
-    for i in range(len(keys)):
-        key, at = keys[i], np.uint64(group[i])
-        while nodes[at].slope < 0:
-            at = np.uint64(np.int64(nodes[at].base) - np.int64((key - nodes[at].low) * nodes[at].slope))
-        shares[i] = nodes[at].base + (key - nodes[at].low) * nodes[at].slope
+def _tally(nodes: NDArray, depth: int, keys: NDArray, group: NDArray, weight: NDArray, cells: NDArray) -> None:
+    at, moving = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    for first in range(0, len(keys), _BLOCK):
+        block, weights = keys[first : first + _BLOCK], weight[first : first + _BLOCK]
+        _descend(nodes, depth, block, group[first : first + _BLOCK], at, moving)
+        for i in range(len(block)):
+            if at[i] >= len(nodes):
+                cell = np.uint32(at[i] - len(nodes))
+                cells[cell, _WEIGHT] += weights[i]
+                cells[cell, _LOW] = min(cells[cell, _LOW], block[i])
+                cells[cell, _HIGH] = max(cells[cell, _HIGH], block[i])
+
+
+@njit(cache=True, nogil=True)
+def _look_up(nodes: NDArray, depth: int, keys: NDArray, group: NDArray) -> NDArray[np.float64]:
+    shares, at, moving = np.empty(len(keys)), np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    for first in range(0, len(keys), _BLOCK):
+        block, found = keys[first : first + _BLOCK], shares[first : first + _BLOCK]
+        _descend(nodes, depth, block, group[first : first + _BLOCK], at, moving)
+        for i in range(len(block)):
+            leaf = nodes[at[i]]
+            found[i] = leaf.base + (block[i] - leaf.low) * leaf.slope
     return shares
 
 

@@ -140,19 +140,19 @@ def _shortlist(
     """Sort keys, grouped by domain, of the best bins that together hold more than `wanted` tokens."""
     bins = np.zeros((len(wanted), 1 << (32 - _BIN_SHIFT), 2), np.int64)  # tokens, documents
     for i in range(len(domain)):
-        m, b = np.uint32(domain[i]), shortfall[i] >> np.uint32(_BIN_SHIFT)
-        bins[m, b, 0] += tokens[i]
-        bins[m, b, 1] += 1
+        own, b = np.uint32(domain[i]), shortfall[i] >> np.uint32(_BIN_SHIFT)
+        bins[own, b, 0] += tokens[i]
+        bins[own, b, 1] += 1
     cut, offsets = np.zeros(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64)
     for m in range(len(wanted)):
         taken = np.searchsorted(np.cumsum(bins[m, :, 0]), wanted[m], side="right") + 1 if wanted[m] else 0
         cut[m], offsets[m + 1] = taken << _BIN_SHIFT, offsets[m] + bins[m, :taken, 1].sum()
     keys, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
     for i in range(len(domain)):
-        m = np.uint32(domain[i])
-        if shortfall[i] < cut[m]:
-            keys[cursor[m]] = np.uint64(shortfall[i]) << np.uint64(32) | np.uint64(place[i])
-            cursor[m] += 1
+        own = np.uint32(domain[i])
+        if shortfall[i] < cut[own]:
+            keys[cursor[own]] = np.uint64(shortfall[i]) << np.uint64(32) | np.uint64(place[i])
+            cursor[own] += 1
     return keys, offsets
 
 

@@ -63,9 +63,9 @@ def merge(
             scaled[m] = weights[m] / weights[m].sum() * _LARGEST
     shortfall = np.empty(len(domain), np.uint32)
     for i in range(len(domain)):
-        m, quality = np.uint32(domain[i]), 0.0
+        row, quality = np.uint32(domain[i]), 0.0
         for n in range(weights.shape[1]):
-            quality += scaled[m, n] * percentiles[i, n]
+            quality += scaled[row, n] * percentiles[i, n]
         shortfall[i] = np.int64(_LARGEST - quality)
     return shortfall
 

@@ -1,6 +1,7 @@
 """A recipe, its file, and how it is matched to a corpus by name."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from quadmix.progress import log
 from quadmix.storage import read_json, write_json
 
 VERSION = 1
+_KEYS = {"version", "columns", "max_repeats", "scale_epsilon", "domains"}
 _SYMBOLS = {"steepness": "lambda", "threshold": "omega", "boost": "eta", "floor": "epsilon"}
 
 
@@ -37,10 +39,9 @@ class Recipe:
         for name, symbol in {"weights": "alpha", **_SYMBOLS}.items():
             values = np.empty((len(self.domains), len(self.criteria)) if name == "weights" else len(self.domains))
             values[...] = getattr(self, name)  # so one number, or one row of weights, serves every domain
-            valid = (values >= 0) & (values < np.inf)
-            if not valid.all():
-                domain = self.domains[np.nonzero(~valid)[0][0]]
-                raise QuadmixError(f"{symbol} of domain {domain!r} is {values[~valid][0]}. Give a number, 0 or more.")
+            if (faulty := ~np.isfinite(values) | (values < 0)).any():
+                domain = self.domains[np.nonzero(faulty)[0][0]]
+                raise QuadmixError(f"{symbol} of domain {domain!r} is {values[faulty][0]}. Give a number, 0 or more.")
             object.__setattr__(self, name, values)
         if not 1 <= self.max_repeats < np.inf:
             raise QuadmixError(f"max_repeats is {self.max_repeats}. Give a number, 1 or more.")
@@ -71,13 +72,9 @@ class Recipe:
         if unnamed := [name for name, m in zip(domains, rows, strict=True) if m < 0]:
             log.warning("The recipe does not name these domains, so they are left out: %s.", _listed(unnamed))
         # Place −1 reads the zeros that pad the end.
-        return replace(
-            self,
-            domains=tuple(domains),
-            criteria=tuple(criteria),
-            weights=np.pad(self.weights, (0, 1))[rows][:, columns],
-            **{name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS},
-        )
+        weights = np.pad(self.weights, (0, 1))[rows][:, columns]
+        curves: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS}
+        return replace(self, domains=tuple(domains), criteria=tuple(criteria), weights=weights, **curves)
 
     def to_json(self) -> dict[str, Any]:
         domains = {
@@ -98,6 +95,8 @@ class Recipe:
             raise QuadmixError('This is not a recipe: it has neither "domains" nor "sampling_params".')
         if _number(stored.get("version", VERSION), "version") > VERSION:
             raise QuadmixError(f"The recipe has version {stored['version']}, newer than {VERSION}. Upgrade quadmix.")
+        if unknown := sorted(stored.keys() - _KEYS):  # a misspelt setting must not pass for its default
+            log.warning("The recipe has keys that mean nothing and are ignored: %s.", _listed(unknown))
         domains = {name: _fields(entry, f"Domain {name!r}") for name, entry in _named(stored["domains"], "domains")}
         if not domains:
             raise QuadmixError("The recipe names no domain. Add one.")
@@ -131,9 +130,14 @@ def save_recipe(recipe: Recipe, path: Path) -> None:
 def load_recipe(path: Path) -> Recipe:
     stored = read_json(Path(path))
     try:
-        return Recipe.from_json(stored)
+        recipe = Recipe.from_json(stored)
     except QuadmixError as error:
         raise QuadmixError(f"{path}: {error}") from None
+    with suppress(QuadmixError, KeyError, TypeError):  # the reference records its normaliser in another file
+        normaliser = read_json(Path(path).with_name("pipeline_summary.json"))["config"]["normalizer"]
+        if "sampling_params" in stored and normaliser not in ("rank", "unknown"):
+            log.warning("%s was fitted on scores normalised by %r. Here they become percentiles.", path, normaliser)
+    return recipe
 
 
 def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:

@@ -21,8 +21,9 @@ from quadmix.storage import atomic
 
 EXACT_DOCUMENTS = 1_000_000  # a corpus up to this size is sorted in memory
 _PERCENTILES = Precision(key_bits=32, first_cells=2**14, limit=3e-5, aim=5e-6, relative=0.0, own=0.5)
-_RANKS = Precision(key_bits=63, first_cells=2**8, limit=8e-5, aim=4e-5, relative=0.04, own=1.0)
+_RANKS = Precision(key_bits=63, first_cells=2**10, limit=8e-5, aim=4e-5, relative=0.04, own=1.0)
 _MOST_TALLIES = 64  # each is tens of megabytes on its way to the driver
+_STORED = {"keys": np.int64, "domain": np.int32, "tokens": np.int32, "ranks": np.float64, "copies": np.int32}
 
 Result = TypeVar("Result")
 
@@ -188,9 +189,9 @@ def _totals(copies: NDArray[np.int32], domain: NDArray[np.int32], tokens: NDArra
 
 
 def _save(scratch: Path, name: str, part: int, values: NDArray) -> None:
-    with atomic(scratch / f"{name}-{part}.npy") as partial_path, partial_path.open("wb") as file:
-        np.save(file, values)
+    with atomic(scratch / f"{name}-{part}") as path:
+        path.write_bytes(values.astype(_STORED[name], copy=False).data)
 
 
 def _load(scratch: Path, name: str, part: int) -> NDArray:
-    return np.load(scratch / f"{name}-{part}.npy")
+    return np.fromfile(scratch / f"{name}-{part}", _STORED[name])
