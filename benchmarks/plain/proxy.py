@@ -2,17 +2,12 @@
 
 import numpy as np
 import torch
-from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
 
 def load(folder):
-    """The checkpoint as `transformers` reads it. Its Llama has no output bias, so a proxy's prior is put back."""
-    model = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    if (prior := load_file(folder / "model.safetensors").get("lm_head.bias")) is not None:
-        model.lm_head.bias = torch.nn.Parameter(prior, requires_grad=False)
-    return model
+    return AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 
 
 @torch.no_grad()
@@ -29,7 +24,7 @@ def padded_document_losses(model, valset, block_size):
 
 def eager_training(model, batches, learning_rates):
     """One AdamW step on each batch [rows, context + 1]. Returns the steps' losses."""
-    parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+    parameters = list(model.parameters())
     optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.95), weight_decay=0.1)
     losses = []
     for batch, learning_rate in zip(batches, learning_rates, strict=True):

@@ -48,6 +48,13 @@ def test_the_schedule_warms_up_for_four_percent_and_never_stalls():
     assert trainer.learning_rate_factor(0, 1) == 1
 
 
+def test_a_proxy_with_a_prior_starts_as_the_unigram_model():
+    rows = zipf_rows(400)
+    frequencies = np.bincount(rows[:, 1:].ravel()) / rows[:, 1:].size
+    _, losses = trainer.train(rows, replace(SHAPE, tied=False), Training(0.0, 320, None, prior=True), seed=0)
+    assert losses.mean() == pytest.approx(-np.log(frequencies[rows[:, 1:]]).mean(), abs=0.03)
+
+
 def test_a_seed_gives_the_same_weights():
     training = replace(EXACT, negatives=32)
     first, again, other = (trainer.train(zipf_rows(40), SHAPE, training, seed)[0] for seed in (1, 1, 2))
@@ -57,17 +64,17 @@ def test_a_seed_gives_the_same_weights():
 
 def test_the_sampled_gradients_average_to_the_exact_ones():
     generator = torch.Generator().manual_seed(0)
-    hidden, weight, bias = (torch.randn(size, generator=generator) / 2 for size in ((5, 8), (600, 8), (600,)))
+    hidden, weight = (torch.randn(size, generator=generator) / 2 for size in ((5, 8), (600, 8)))
     targets = np.array([7, 3, 7, 599, 0])
     hidden.requires_grad_(), weight.requires_grad_()
-    torch.nn.functional.cross_entropy(hidden @ weight.T + bias, torch.from_numpy(targets)).backward()
+    torch.nn.functional.cross_entropy(hidden @ weight.T, torch.from_numpy(targets)).backward()
 
     sampler = NegativeSampler(np.random.default_rng(0).uniform(0.1, 1, 600), 150, seed=0)
     for_hidden, for_weight = torch.zeros(5, 8), torch.zeros(600, 8)
     with torch.no_grad():
         for _ in range(1000):
             draw = map(torch.from_numpy, sampler.draw(targets))
-            for_hidden += sampled_gradients(hidden, weight, bias, *draw, 1 / 5000, for_weight)[1]
+            for_hidden += sampled_gradients(hidden, weight, *draw, 1 / 5000, for_weight)[1]
     others = np.setdiff1d(np.arange(600), targets)
     assert (for_hidden - hidden.grad).norm() < 0.01 * hidden.grad.norm()
     assert (for_weight - weight.grad)[others].norm() < 0.1 * weight.grad[others].norm()

@@ -4,7 +4,7 @@ import typer
 
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import emit, print_table, printable
 from quadmix.sizes import format_size
 
 app = typer.Typer()
@@ -70,18 +70,14 @@ def _show(result: dict[str, Any]) -> None:
         typer.echo("No score column was named or found. A recipe needs one: give it with --quality.")
     if result["flags"]:
         advice = " (a guess from the columns; add :low to a score where lower is better)" * result["guessed"]
-        typer.echo(f"Flags{advice}:\n  {_printable(result['flags'])}")
+        typer.echo(f"Flags{advice}:\n  {printable(result['flags'])}")
 
 
 def _figure(value: float | None, style: str) -> str:
     return "" if value is None else format(value, style)
 
 
-def _printable(value: object) -> str:
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(value))
-
-
 def _table(title: str, header: tuple[str, ...], rows: list[Any]) -> None:
     if rows:
         title += f" ({_ROWS_SHOWN} of {len(rows):,}; --json has all)" * (len(rows) > _ROWS_SHOWN)
-        print_table(title, header, ([*map(_printable, row)] for row in rows[:_ROWS_SHOWN]))
+        print_table(title, header, rows[:_ROWS_SHOWN])

@@ -27,7 +27,7 @@ def estimate_cost(lab: Lab) -> dict[str, Any]:
     pooled = sum(stop - start for start, stop in (plan.search_window, plan.verdict_span))
     disk = {
         "pools": pooled * corpus_tokens * load_tokenizer(index.tokenizer).dtype.itemsize,
-        "proxies": sum(rounds) * _weight_bytes(plan.search_proxy) + arms * _weight_bytes(plan.verdict_proxy),
+        "proxies": 4 * (sum(rounds) * plan.search_proxy.shape.parameters + arms * plan.verdict_proxy.shape.parameters),
         "dataset": sum(part.text_bytes for part in index.parts) * plan.tokens / corpus_tokens,  # before compression
     }
     return {
@@ -36,10 +36,6 @@ def estimate_cost(lab: Lab) -> dict[str, Any]:
         "at_once": slots,
         "disk_bytes": {name: round(size) for name, size in disk.items()},
     }
-
-
-def _weight_bytes(proxy: Proxy) -> int:
-    return 4 * (proxy.shape.body_parameters + proxy.shape.vocabulary * proxy.shape.width)
 
 
 def _time(job: tuple[Proxy, list[ValSet], str]) -> float:

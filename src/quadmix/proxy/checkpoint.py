@@ -33,7 +33,6 @@ _BLOCK_NAMES = {
     "up": "mlp.up_proj",
     "down": "mlp.down_proj",
 }
-_PRIOR = "lm_head.bias"
 
 
 def _llama_names(shape: Shape) -> dict[str, str]:
@@ -53,8 +52,6 @@ def _reorder(name: str, weight: torch.Tensor, split: tuple[int, int, int]) -> to
 def save_checkpoint(model: Llama, folder: Path, tokenizer: str) -> None:
     shape, state = model.shape, model.state_dict()
     weights = {name: _reorder(own, state[own], (shape.heads, -1, 2)) for own, name in _llama_names(shape).items()}
-    if model.prior is not None:
-        weights[_PRIOR] = model.prior
     with atomic(folder / "model.safetensors") as partial:
         save_file({name: weight.cpu().contiguous() for name, weight in weights.items()}, partial, {"format": "pt"})
     config = {key: getattr(shape, field) for field, key in _CONFIG_KEYS.items()}
@@ -103,5 +100,4 @@ def load_checkpoint(folder: Path) -> Llama | None:
         model.load_state_dict({"head": state["embedding"]} | state)
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise QuadmixError(f"{path} is damaged or does not fit its config.json ({error}). Replace it.") from error
-    model.prior = weights[_PRIOR].float() if _PRIOR in weights else None
     return model

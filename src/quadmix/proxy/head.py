@@ -32,19 +32,21 @@ def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: T
 
 
 def softmax_gradients(
-    hidden: Tensor, weight: Tensor, bias: Tensor, targets: Tensor, scale: float, weight_gradient: Tensor
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, scale: float, weight_gradient: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Summed cross-entropy over the classes in `weight`, and the gradient of `scale` × that for `hidden`.
 
     The gradient for `weight` is added to `weight_gradient`. Both come from the tile that gave the loss,
     so no logits are kept for a backward pass.
     """
-    weight, bias = weight.type_as(hidden), bias.type_as(hidden)
+    weight = weight.type_as(hidden)
     loss, hidden_gradient = weight_gradient.new_zeros(()), torch.empty_like(hidden)
     rows = _TRAINING_TILE_ROWS[hidden.device.type]
     buffer = hidden.new_empty(min(rows, len(hidden)), len(weight))
     for block, wanted, out in zip(hidden.split(rows), targets.split(rows), hidden_gradient.split(rows), strict=True):
-        errors = torch.addmm(bias, block, weight.T, out=buffer[: len(block)])
+        errors = torch.mm(block, weight.T, out=buffer[: len(block)])
+        if bias is not None:
+            errors += bias
         torch.softmax(errors, dim=1, out=errors)
         right = errors.gather(1, wanted[:, None])
         loss -= right.float().clamp_min(1e-30).log().sum()
@@ -60,7 +62,6 @@ def softmax_gradients(
 def sampled_gradients(
     hidden: Tensor,
     weight: Tensor,
-    bias: Tensor,
     classes: Tensor,
     chances: Tensor,
     targets: Tensor,
@@ -72,15 +73,14 @@ def sampled_gradients(
     A drawn class stands for 1 / chance classes, so the softmax's denominator is unbiased.
     """
     sure = len(classes) - len(chances)
-    rows, offsets = weight.index_select(0, classes), bias[classes]
-    offsets[sure:] -= chances.log()
+    rows, offsets = weight.index_select(0, classes), torch.cat([chances.new_zeros(sure), -chances.log()])
     partial = torch.zeros_like(rows)
     loss, hidden_gradient = softmax_gradients(hidden, rows, offsets, targets, scale, partial)
 
     # Adam moves a row far more for a small steady gradient than for a rare large one. So the drawn classes' total is
     # spread over all that they stand for, and each drawn row keeps only its difference from that: the mean is unmoved.
     total = partial[sure:].sum(0)
-    shares = torch.addmv(bias, weight, hidden.float().mean(0)).index_fill_(0, classes[:sure], -1e30).softmax(0)
+    shares = (weight @ hidden.float().mean(0)).index_fill_(0, classes[:sure], -1e30).softmax(0)
     partial[sure:].addr_(shares[classes[sure:]] / chances, total, alpha=-1)
     weight_gradient.addmm_(shares[:, None], total[None]).index_add_(0, classes, partial)
     return loss, hidden_gradient

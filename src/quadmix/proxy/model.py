@@ -58,8 +58,6 @@ def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = N
 
 
 class Llama(nn.Module):
-    prior: Tensor | None  # [vocabulary], a fixed bias on the logits
-
     def __init__(self, shape: Shape, seed: int = 0) -> None:
         super().__init__()
         self.shape = shape
@@ -67,11 +65,21 @@ class Llama(nn.Module):
         self.head = self.embedding if shape.tied else nn.Parameter(torch.empty_like(self.embedding))
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_epsilon)
-        self.register_buffer("prior", None)
         generator = torch.Generator().manual_seed(seed)
         for parameter in self.parameters():
             if parameter.dim() == 2:
                 nn.init.normal_(parameter, std=_INITIAL_DEVIATION, generator=generator)
+
+    @torch.no_grad()
+    def start_as_unigram(self, log_frequencies: Tensor) -> None:
+        """Llama has no output bias, so one channel stands in: every embedding sets it alike, and the head reads it."""
+        width = self.shape.width
+        constant = (
+            3 * _INITIAL_DEVIATION * width**0.5
+        )  # nine tenths of the stream's energy, so the norm barely moves it
+        normed = constant * (width / (constant**2 + (width - 1) * _INITIAL_DEVIATION**2)) ** 0.5
+        self.embedding[:, 0] = constant
+        self.head[:, 0] = (log_frequencies - log_frequencies.mean()) / normed
 
     def turns(self, length: int) -> Tensor:
         """RoPE's unit complex numbers, [length, head width / 2]."""

@@ -30,7 +30,7 @@ def token_losses(
 
     def flush() -> None:
         places, hidden = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
-        losses[places] = exact_losses(hidden, model.head, model.prior, targets[places]).cpu().numpy()
+        losses[places] = exact_losses(hidden, model.head, None, targets[places]).cpu().numpy()
         waiting.clear()
         if advance:
             advance(len(places))

@@ -18,7 +18,7 @@ _STEPS = 1000  # batches grow with the run to keep about this many, as in RegMix
 _MAX_BATCH_TOKENS = 2**20
 _PASS_TOKENS = {"cpu": 2048, "cuda": 32_768}  # per forward and backward pass
 _COUNTED_ROWS = 65_536  # the rows are shuffled, so these give the token frequencies
-PRIOR_SMOOTHING = 0.3  # added to each token's count
+_SMOOTHING = 0.3  # added to each token's count
 
 
 class Sequences(Protocol):
@@ -39,7 +39,7 @@ def batch_rows(rows: int, shape: Shape, training: Training) -> int:
 
 
 def unigram_frequencies(sequences: Sequences, vocabulary: int) -> NDArray[np.float64]:
-    counts = np.full(vocabulary, PRIOR_SMOOTHING)
+    counts = np.full(vocabulary, _SMOOTHING)
     for start in range(0, min(len(sequences), _COUNTED_ROWS), 4096):
         counts += np.bincount(sequences[start : start + 4096][:, 1:].ravel(), minlength=vocabulary)
     return counts / counts.sum()
@@ -57,7 +57,7 @@ def train(
     model = Llama(shape, seed).to(device)
     frequencies = unigram_frequencies(sequences, shape.vocabulary)
     if training.prior:
-        model.prior = torch.tensor(np.log(frequencies), dtype=torch.float32, device=device)
+        model.start_as_unigram(torch.from_numpy(np.log(frequencies)))
     sampler = NegativeSampler(frequencies, training.negatives, seed) if training.negatives else None
     parameters = list(model.parameters())
     for parameter in parameters:
@@ -104,12 +104,11 @@ def accumulate_gradients(
 
     assert model.head.grad is not None and model.embedding.grad is not None
     with torch.no_grad():
-        bias = model.head.new_zeros(len(model.head)) if model.prior is None else model.prior
         if sampler is None:
-            loss, gradient = softmax_gradients(hidden, model.head, bias, upload(targets), scale, model.head.grad)
+            loss, gradient = softmax_gradients(hidden, model.head, None, upload(targets), scale, model.head.grad)
         else:
             draw = map(upload, sampler.draw(targets))
-            loss, gradient = sampled_gradients(hidden, model.head, bias, *draw, scale, model.head.grad)
+            loss, gradient = sampled_gradients(hidden, model.head, *draw, scale, model.head.grad)
     hidden.backward(gradient)
     assert embedded.grad is not None
     model.embedding.grad.index_add_(0, inputs, embedded.grad)
