@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import mkdtemp
 
 import numpy as np
 
@@ -79,7 +80,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     with open_executor() as executor:
 
         def stream():
-            return select_corpus(corpus, recipe, executor, scratch, tokens=budget, seed=0)
+            return select_corpus(corpus, recipe, executor, Path(mkdtemp(dir=scratch)), tokens=budget, seed=0)
 
         selection = stream()
         streamed = seconds(stream, 3)

@@ -90,7 +90,7 @@ def write_shards(task: Task, executor: Executor) -> Files:
 def _scatter(task: Task, layout: Layout, job: tuple[int, list[int]]) -> tuple[list[str], list[int]]:
     number, parts = job
     record = task.work / f"runs-{number}.json"
-    if not record.exists():
+    if not (record.exists() and all((task.work / name).exists() for name in read_json(record)[0])):
         pieces = (piece for part in parts for piece in _chosen(task, part))
         write_json(record, scatter(pieces, record.with_suffix(""), layout, task.seed))
     return read_json(record)

@@ -7,6 +7,8 @@ within a light one. Tallies are integers, so how the data is divided among worke
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 from numba import njit
@@ -15,38 +17,43 @@ from numpy.typing import NDArray
 # A node maps a key to base + (key − low)·|slope|: a child's index where the slope is negative, else the result.
 _NODE = np.dtype([("low", np.int64), ("slope", np.float64), ("base", np.float64)])
 _WEIGHT, _LOW, _HIGH = range(3)
-_FEWEST_CHILDREN, _MOST_CHILDREN = 16, 2**18
+_FEWEST_CHILDREN, _MOST_CHILDREN = 8, 2**18
 _BLOCK = 1024  # keys that descend together
 
 
 @dataclass(frozen=True)
 class Precision:
     key_bits: int
-    first_cells: int  # per group
+    first_bits: int  # the leading bits that choose a key's first cell
     limit: float  # the largest share of its group that a cell of several keys may hold
     aim: float  # the share that new cells are cut to
     relative: float  # near the start, both shrink in step with the share before the cell, from this share down
     own: float  # how much of its own weight a key's value counts: ½ gives mid-ranks, 1 includes it
 
 
-@dataclass(frozen=True)
-class Distribution:
-    """Maps a key to the share of its group's weight that lies at lower keys. Node g is group g's root."""
+class Distribution(NamedTuple):
+    """Maps a key to the share of its group's weight that lies at lower keys."""
 
     nodes: NDArray[np.void]
-    depth: int  # the levels of nodes that have children, below the roots
+    shift: int  # a key's first node is (group << bits) + (key >> shift)
+    bits: int
+    depth: int  # the levels of nodes that have children
     open_cells: int  # the cells that the next pass fills; they follow `nodes`
 
     def shares(self, keys: NDArray[np.int64], group: NDArray[np.int32]) -> NDArray[np.float64]:
-        return _look_up(self.nodes, self.depth, keys, group)
+        return _look_up(*self[:4], keys, group)
 
-    def tally(self, batches: Iterable[tuple[NDArray[np.int64], NDArray[np.int32], NDArray[np.int32]]]) -> NDArray:
-        """The (weight, lowest key, highest key) of each open cell, over batches of (keys, group, weight)."""
+    def empty_tally(self) -> NDArray[np.int64]:
+        """The (weight, lowest key, highest key) of each open cell."""
         cells = np.zeros((self.open_cells, 3), np.int64)
         cells[:, _LOW] = np.iinfo(np.int64).max
-        for keys, group, weight in batches:
-            _tally(self.nodes, self.depth, keys, group, weight, cells)
         return cells
+
+    def add(
+        self, tally: NDArray[np.int64], keys: NDArray[np.int64], group: NDArray[np.int32], weight: NDArray[np.int32]
+    ) -> NDArray[np.bool_]:
+        """Add keys to `tally`. Returns which fell in open cells: later passes need no others."""
+        return _count(*self[:4], keys, group, weight, tally)
 
 
 def summarise(
@@ -59,36 +66,31 @@ def summarise(
 
     Also returns the running weight, through all groups in turn, at the end of every occupied cell.
     """
-    groups, width = len(totals), precision.first_cells
-    nodes = np.zeros(groups, _NODE)
-    nodes["slope"], nodes["base"] = -width / 2.0**precision.key_bits * (1 - 1e-9), groups + width * np.arange(groups)
-    starts = np.cumsum(totals) - totals
-    families = np.stack([np.arange(groups), starts, np.full(groups, width)], axis=1)
+    nodes, starts = np.zeros(0, _NODE), np.cumsum(totals) - totals
+    first_level = precision.key_bits - precision.first_bits, precision.first_bits
+    families = np.stack([np.arange(len(totals)), starts, np.full(len(totals), 1 << precision.first_bits)], axis=1)
     settings = (precision.limit, precision.aim, precision.relative, precision.own, float(mean_weight))
     ends: list[NDArray[np.int64]] = []
-    while len(families):
-        tallies = iter(run_pass(Distribution(nodes, len(ends), int(families[:, 2].sum()))))
-        cells = next(tallies)
-        for other in tallies:
-            cells = _merged(cells, other)
-        nodes = np.concatenate([nodes, np.zeros(len(cells), _NODE)])
+    while len(families) or not ends:
+        cells = reduce(_merged, run_pass(Distribution(nodes, *first_level, len(ends), int(families[:, 2].sum()))))
+        known, nodes = nodes, np.zeros(len(nodes) + len(cells), _NODE)
+        nodes[: len(known)].view(np.int64)[:] = known.view(np.int64)  # many times faster than copying records
         families, closed = _close(nodes, cells, families, starts, totals, *settings)
         ends.append(closed)
-    return Distribution(nodes, len(ends) - 1, 0), np.sort(np.concatenate(ends or [starts]))
+    return Distribution(nodes, *first_level, len(ends) - 1, 0), np.sort(np.concatenate(ends))
 
 
 @njit(cache=True, nogil=True)
 def _descend(
-    nodes: NDArray, depth: int, keys: NDArray, group: NDArray, at: NDArray[np.uint32], moving: NDArray[np.uint32]
+    nodes: NDArray, shift: int, bits: int, depth: int, keys: NDArray, group: NDArray, at: NDArray, moving: NDArray
 ) -> None:
     """Set `at` to each key's leaf, or to its open cell past the nodes.
 
     All keys go down one level at a time, without branches, so that their cache misses overlap.
     """
-    for i in range(len(keys)):
-        root = nodes[np.uint32(group[i])]
-        at[i], moving[i] = np.int64(root.base) - np.int64(keys[i] * root.slope), i
     count = len(keys)
+    for i in range(count):
+        at[i], moving[i] = (group[i] << bits) + (keys[i] >> shift), i
     for _ in range(depth):
         deeper = np.uint64(0)
         for j in range(count):
@@ -103,25 +105,34 @@ def _descend(
 
 
 @njit(cache=True, nogil=True)
-def _tally(nodes: NDArray, depth: int, keys: NDArray, group: NDArray, weight: NDArray, cells: NDArray) -> None:
-    at, moving = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+def _count(
+    nodes: NDArray, shift: int, bits: int, depth: int, keys: NDArray, group: NDArray, weight: NDArray, cells: NDArray
+) -> NDArray[np.bool_]:
+    counted, at, moving = np.empty(len(keys), np.bool_), np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
     for first in range(0, len(keys), _BLOCK):
-        block, weights = keys[first : first + _BLOCK], weight[first : first + _BLOCK]
-        _descend(nodes, depth, block, group[first : first + _BLOCK], at, moving)
+        span = slice(first, first + _BLOCK)
+        block, weights, is_open = keys[span], weight[span], counted[span]
+        _descend(nodes, shift, bits, depth, block, group[span], at, moving)
+        count = np.uint64(0)
         for i in range(len(block)):
-            if at[i] >= len(nodes):
-                cell = np.uint32(at[i] - len(nodes))
-                cells[cell, _WEIGHT] += weights[i]
-                cells[cell, _LOW] = min(cells[cell, _LOW], block[i])
-                cells[cell, _HIGH] = max(cells[cell, _HIGH], block[i])
+            is_open[i], moving[count] = at[i] >= len(nodes), i
+            count += np.uint64(is_open[i])
+        for j in range(count):
+            i = moving[j]
+            cell = np.uint32(at[i] - len(nodes))
+            cells[cell, _WEIGHT] += weights[i]
+            cells[cell, _LOW] = min(cells[cell, _LOW], block[i])
+            cells[cell, _HIGH] = max(cells[cell, _HIGH], block[i])
+    return counted
 
 
 @njit(cache=True, nogil=True)
-def _look_up(nodes: NDArray, depth: int, keys: NDArray, group: NDArray) -> NDArray[np.float64]:
+def _look_up(nodes: NDArray, shift: int, bits: int, depth: int, keys: NDArray, group: NDArray) -> NDArray[np.float64]:
     shares, at, moving = np.empty(len(keys)), np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
     for first in range(0, len(keys), _BLOCK):
-        block, found = keys[first : first + _BLOCK], shares[first : first + _BLOCK]
-        _descend(nodes, depth, block, group[first : first + _BLOCK], at, moving)
+        span = slice(first, first + _BLOCK)
+        block, found = keys[span], shares[span]
+        _descend(nodes, shift, bits, depth, block, group[span], at, moving)
         for i in range(len(block)):
             leaf = nodes[at[i]]
             found[i] = leaf.base + (block[i] - leaf.low) * leaf.slope
@@ -130,12 +141,11 @@ def _look_up(nodes: NDArray, depth: int, keys: NDArray, group: NDArray) -> NDArr
 
 @njit(cache=True, nogil=True)
 def _merged(cells: NDArray[np.int64], other: NDArray[np.int64]) -> NDArray[np.int64]:
-    both = np.empty_like(cells)
     for at in range(len(cells)):
-        both[at, _WEIGHT] = cells[at, _WEIGHT] + other[at, _WEIGHT]
-        both[at, _LOW] = min(cells[at, _LOW], other[at, _LOW])
-        both[at, _HIGH] = max(cells[at, _HIGH], other[at, _HIGH])
-    return both
+        cells[at, _WEIGHT] += other[at, _WEIGHT]
+        cells[at, _LOW] = min(cells[at, _LOW], other[at, _LOW])
+        cells[at, _HIGH] = max(cells[at, _HIGH], other[at, _HIGH])
+    return cells
 
 
 @njit(cache=True, nogil=True)

@@ -87,7 +87,7 @@ class Documents:
         return documents, Ladder(ranks, offsets, self.domain_tokens)
 
     def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: Ladder) -> NDArray[np.float64]:
-        copies = _by_domain(np.minimum(recipe.floor, recipe.max_repeats), self.domain)
+        copies = _by_domain(np.minimum(recipe.floor, recipe.max_repeats), self.domain, np.empty(len(self)))
         domain = np.repeat(np.arange(len(self.domains), dtype=np.int32), np.diff(ladder.offsets))
         copies[documents] = expected_copies(ladder.ranks, domain, recipe.curves, recipe.max_repeats)
         return copies
@@ -171,5 +171,8 @@ def _accumulate(
 
 
 @njit(cache=True, nogil=True)
-def _by_domain(values: NDArray[np.float64], domain: NDArray[np.int32]) -> NDArray[np.float64]:
-    return values[domain]  # NumPy would first copy the indices to 64 bits
+def _by_domain(values: NDArray[np.float64], domain: NDArray[np.int32], out: NDArray[np.float64]) -> NDArray[np.float64]:
+    """`values[domain]`, without NumPy's copy of the indices to 64 bits."""
+    for i in range(len(domain)):
+        out[i] = values[np.uint32(domain[i])]
+    return out

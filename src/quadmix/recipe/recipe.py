@@ -37,7 +37,9 @@ class Recipe:
         object.__setattr__(self, "criteria", tuple(self.criteria))
         object.__setattr__(self, "max_repeats", float(self.max_repeats))
         for name, symbol in {"weights": "alpha", **_SYMBOLS}.items():
-            values = np.empty((len(self.domains), len(self.criteria)) if name == "weights" else len(self.domains))
+            values: NDArray[np.float64] = np.empty(
+                (len(self.domains), len(self.criteria)) if name == "weights" else len(self.domains)
+            )
             values[...] = getattr(self, name)  # so one number, or one row of weights, serves every domain
             if (faulty := ~np.isfinite(values) | (values < 0)).any():
                 domain = self.domains[np.nonzero(faulty)[0][0]]

@@ -20,10 +20,10 @@ from quadmix.recipe.recipe import Recipe
 from quadmix.storage import atomic
 
 EXACT_DOCUMENTS = 1_000_000  # a corpus up to this size is sorted in memory
-_PERCENTILES = Precision(key_bits=32, first_cells=2**14, limit=3e-5, aim=5e-6, relative=0.0, own=0.5)
-_RANKS = Precision(key_bits=63, first_cells=2**10, limit=8e-5, aim=4e-5, relative=0.04, own=1.0)
+_PERCENTILES = Precision(key_bits=32, first_bits=15, limit=3e-5, aim=8e-6, relative=0.0, own=0.5)
+_RANKS = Precision(key_bits=63, first_bits=10, limit=8e-5, aim=4e-5, relative=0.04, own=1.0)
 _MOST_TALLIES = 64  # each is tens of megabytes on its way to the driver
-_STORED = {"keys": np.int64, "domain": np.int32, "tokens": np.int32, "ranks": np.float64, "copies": np.int32}
+_FULL_PASSES = 3  # of those that rank
 
 Result = TypeVar("Result")
 
@@ -55,10 +55,10 @@ class Selection:
     late: NDArray[np.int64]  # [(part, document)]: one more copy each, decided after the parts' own draws
 
     def ranks(self, part: int) -> NDArray[np.float64]:
-        return _load(self.scratch, "ranks", part)
+        return _load(self.scratch, "ranks", part, np.float64)
 
     def copies(self, part: int) -> NDArray[np.int32]:
-        copies = _load(self.scratch, "copies", part)
+        copies = _load(self.scratch, "copies", part, np.int32)
         copies[self.late[self.late[:, 0] == part, 1]] += 1
         return copies
 
@@ -90,14 +90,11 @@ class _Passes:
     def each(self, job: Callable[[int], Result]) -> list[Result]:
         return list(self.executor.map(job, range(len(self.corpus.parts))))
 
-    def tally(self, batches: Callable[[int], Iterator[tuple]], distribution: Distribution) -> Iterator[NDArray]:
-        return self.executor.map(partial(_tally, batches, distribution), self.shares())
-
-    def shares(self) -> list[range]:
-        """The parts dealt out to the workers, for jobs that carry or return a whole distribution."""
+    def shared(self, job: Callable[..., Result], *arguments: Any) -> Iterator[Result]:
+        """Call `job(*arguments, parts)` once a worker, for jobs that carry or return a whole distribution."""
         parts = len(self.corpus.parts)
         jobs = min(parts, self.executor.workers, _MOST_TALLIES)
-        return [range(job, parts, jobs) for job in range(jobs)]
+        return self.executor.map(partial(job, *arguments), [range(first, parts, jobs) for first in range(jobs)])
 
 
 def _rank_in_memory(passes: _Passes, weights: NDArray[np.float64]) -> Ladder:
@@ -115,29 +112,26 @@ def _rank_in_memory(passes: _Passes, weights: NDArray[np.float64]) -> Ladder:
 def _rank_in_passes(passes: _Passes, weights: NDArray[np.float64]) -> Ladder:
     corpus, scratch, totals = passes.corpus, passes.scratch, passes.corpus.domain_tokens
     documents, used = corpus.domain_documents.sum(), np.flatnonzero(weights.any(axis=0))
-    scores = partial(passes.tally, partial(_scores, corpus, used))
-    percentiles, _ = summarise(scores, np.full(len(used), documents), 1.0, _PERCENTILES)
-    job = partial(_merge, corpus, scratch, passes.seed, percentiles, used, weights)
-    list(passes.executor.map(job, passes.shares()))
-    del job, percentiles
-    qualities = partial(passes.tally, partial(_qualities, scratch))
-    ranks, ends = summarise(qualities, totals, totals.sum() / documents, _RANKS)
-    list(passes.executor.map(partial(_rank, scratch, ranks), passes.shares()))
+    count_scores = partial(passes.shared, _count_scores, corpus, used)
+    percentiles, _ = summarise(count_scores, np.full(len(used), documents), 1.0, _PERCENTILES)
+    list(passes.shared(_merge, corpus, scratch, passes.seed, percentiles, used, weights))
+    del percentiles
+    ranks, ends = summarise(partial(passes.shared, _count_qualities, scratch), totals, totals.sum() / documents, _RANKS)
+    list(passes.shared(_rank, scratch, ranks))
     edges = np.concatenate([[0], np.cumsum(totals)])
     offsets = np.searchsorted(ends, edges, side="right")
     rungs = np.diff(offsets)
     return Ladder((ends - np.repeat(edges[:-1], rungs)) / np.repeat(totals, rungs), offsets, totals)
 
 
-def _tally(batches: Callable[[int], Iterator[tuple]], distribution: Distribution, parts: range) -> NDArray[np.int64]:
-    return distribution.tally(batch for part in parts for batch in batches(part))
-
-
-def _scores(corpus: Parts, used: NDArray[np.intp], part: int) -> Iterator[tuple]:
-    scores = np.ascontiguousarray(corpus.table(part).scores)
-    ones = np.ones(len(scores), np.int32)
-    for group, criterion in enumerate(used):
-        yield score_keys(scores, criterion), ones * group, ones
+def _count_scores(corpus: Parts, used: NDArray[np.intp], distribution: Distribution, parts: range) -> NDArray:
+    tally = distribution.empty_tally()
+    for part in parts:
+        scores = np.ascontiguousarray(corpus.table(part).scores)
+        ones = np.ones(len(scores), np.int32)
+        for group, criterion in enumerate(used):
+            distribution.add(tally, score_keys(scores, criterion), np.full_like(ones, group), ones)
+    return tally
 
 
 def _merge(
@@ -157,24 +151,34 @@ def _merge(
             groups = np.full(len(table), group, np.int32)
             percentiles[:, criterion] = distribution.shares(score_keys(scores, criterion), groups)
         keys = merge(percentiles, table.domain, weights).astype(np.int64) << 31 | tie_breaks(table.key, seed)
-        for name, values in {"keys": keys, "domain": table.domain, "tokens": table.tokens}.items():
-            _save(scratch, name, part, values)
+        _save(scratch, "qualities0", part, keys, table.domain, table.tokens)
 
 
-def _qualities(scratch: Path, part: int) -> Iterator[tuple]:
-    yield _load(scratch, "keys", part), _load(scratch, "domain", part), _load(scratch, "tokens", part)
+def _count_qualities(scratch: Path, distribution: Distribution, parts: range) -> NDArray:
+    """Late passes only part long documents from their neighbours, so each hands on just the documents it counted."""
+    tally, late = distribution.empty_tally(), distribution.depth - _FULL_PASSES + 1
+    for part in parts:
+        columns = _load_qualities(scratch, max(late, 0), part)
+        counted = distribution.add(tally, *columns)
+        if late >= 0:
+            kept = np.flatnonzero(counted)
+            _save(scratch, f"qualities{late + 1}", part, *(column[kept] for column in columns))
+    return tally
 
 
 def _rank(scratch: Path, distribution: Distribution, parts: range) -> None:
     for part in parts:
-        ranks = distribution.shares(_load(scratch, "keys", part), _load(scratch, "domain", part))
+        keys, domain, _ = _load_qualities(scratch, 0, part)
+        ranks = distribution.shares(keys, domain)
         _save(scratch, "ranks", part, np.minimum(ranks, 1, out=ranks))
 
 
 def _draw(corpus: Parts, scratch: Path, seed: int, recipe: Recipe, part: int) -> tuple[NDArray[np.int64], tuple]:
     """Store a part's copies. Returns their totals, and the documents that are still undecided."""
     table = corpus.table(part)
-    expected = expected_copies(_load(scratch, "ranks", part), table.domain, recipe.curves, recipe.max_repeats)
+    expected = expected_copies(
+        _load(scratch, "ranks", part, np.float64), table.domain, recipe.curves, recipe.max_repeats
+    )
     copies, left, chance = settle(expected, table.tokens, table.domain, table.key, seed, "copies in a part")
     _save(scratch, "copies", part, copies)
     undecided = (np.full(len(left), part), left, chance, table.tokens[left], table.domain[left], table.key[left])
@@ -188,10 +192,16 @@ def _totals(copies: NDArray[np.int32], domain: NDArray[np.int32], tokens: NDArra
     return np.array([np.bincount(domain[kept], each, domains) for each in (count, count * tokens[kept])], np.int64)
 
 
-def _save(scratch: Path, name: str, part: int, values: NDArray) -> None:
-    with atomic(scratch / f"{name}-{part}") as path:
-        path.write_bytes(values.astype(_STORED[name], copy=False).data)
+def _save(scratch: Path, name: str, part: int, *arrays: NDArray) -> None:
+    with atomic(scratch / f"{name}-{part}") as path, path.open("wb") as file:
+        file.writelines(np.ascontiguousarray(array).data for array in arrays)
 
 
-def _load(scratch: Path, name: str, part: int) -> NDArray:
-    return np.fromfile(scratch / f"{name}-{part}", _STORED[name])
+def _load(scratch: Path, name: str, part: int, dtype: type) -> NDArray:
+    return np.fromfile(scratch / f"{name}-{part}", dtype)
+
+
+def _load_qualities(scratch: Path, round_: int, part: int) -> tuple[NDArray, NDArray, NDArray]:
+    """Sort keys, domains and tokens."""
+    keys, rest = np.split(_load(scratch, f"qualities{round_}", part, np.int32), 2)
+    return keys.view(np.int64), rest[: len(rest) // 2], rest[len(rest) // 2 :]
