@@ -37,13 +37,11 @@ class Recipe:
         object.__setattr__(self, "criteria", tuple(self.criteria))
         object.__setattr__(self, "max_repeats", float(self.max_repeats))
         for name, symbol in {"weights": "alpha", **_SYMBOLS}.items():
-            values: NDArray[np.float64] = np.empty(
-                (len(self.domains), len(self.criteria)) if name == "weights" else len(self.domains)
-            )
+            values = np.empty((len(self.domains), len(self.criteria)) if name == "weights" else len(self.domains))
             values[...] = getattr(self, name)  # so one number, or one row of weights, serves every domain
-            if (faulty := ~np.isfinite(values) | (values < 0)).any():
-                domain = self.domains[np.nonzero(faulty)[0][0]]
-                raise QuadmixError(f"{symbol} of domain {domain!r} is {values[faulty][0]}. Give a number, 0 or more.")
+            if len(faulty := np.argwhere(~np.isfinite(values) | (values < 0))):
+                domain, value = self.domains[faulty[0, 0]], values[tuple(faulty[0])]
+                raise QuadmixError(f"{symbol} of domain {domain!r} is {value}. Give a number, 0 or more.")
             object.__setattr__(self, name, values)
         if not 1 <= self.max_repeats < np.inf:
             raise QuadmixError(f"max_repeats is {self.max_repeats}. Give a number, 1 or more.")
