@@ -56,7 +56,7 @@ class Recipe:
         if (self.domains, self.criteria) == (tuple(domains), tuple(criteria)):
             return self
         rows, columns = _places(self.domains, domains), _places(self.criteria, criteria)
-        used = self.weights.any(axis=0)
+        used = self.weights.sum(axis=0) > 0
         if lacking := [name for n, name in enumerate(self.criteria) if used[n] and n not in columns]:
             raise QuadmixError(
                 f"The recipe weighs {_listed(lacking)}, but the corpus's criteria are {_listed(criteria)}. "
