@@ -19,6 +19,7 @@ from quadmix.storage import read_json, write_json
 VERSION = 1
 MANIFEST = "_manifest.json"  # Arrow, Spark and the corpus reader pass over names that begin with _
 CONTAMINATED = "_contaminated.json"
+_DATASET = "dataset"  # the kind of output, where a manifest names no other
 _WORK = ".quadmix-work"
 _LOCK = ".quadmix-lock"
 _JOURNAL = "journal.json"  # names the files that are ours while there is no manifest
@@ -26,9 +27,9 @@ _DATA_SUFFIXES = tuple({suffix for entry in FORMATS.values() for suffix in entry
 
 
 @contextmanager
-def claimed(folder: Path) -> Iterator[None]:
+def claimed(folder: Path, kind: str = _DATASET) -> Iterator[None]:
     """Hold the folder against other commands."""
-    check_folder(folder)
+    check_folder(folder, kind)
     folder.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(folder / _LOCK).acquire(blocking=False)
@@ -38,10 +39,12 @@ def claimed(folder: Path) -> Iterator[None]:
         yield
 
 
-def check_folder(folder: Path) -> None:
+def check_folder(folder: Path, kind: str = _DATASET) -> None:
     """Refuse a folder with files from elsewhere that would be overwritten, or that a trainer would read too."""
     if folder.exists() and not folder.is_dir():
         raise QuadmixError(f"{folder} is a file. Give -o a folder.")
+    if (manifest := _manifest(folder)) and (held := manifest.get("kind", _DATASET)) != kind:
+        raise QuadmixError(f"{folder} holds another command's {held}. Choose another output folder.")
     ours = _owned(folder)
     for path in sorted(folder.glob("[!.]*")):
         if path.name not in ours and (path.name == CONTAMINATED or path.name.endswith(_DATA_SUFFIXES)):
@@ -81,7 +84,7 @@ def describe_file(path: Path) -> dict[str, Any]:
 
 def publish(folder: Path, work: Path, manifest: dict[str, Any]) -> None:
     """Replace the folder's dataset with the manifest's files, which lie in `work`."""
-    check_folder(folder)
+    check_folder(folder, manifest.get("kind", _DATASET))
     old, new = _owned(folder), [entry["name"] for entry in manifest["files"]]
     write_json(folder / _WORK / _JOURNAL, sorted({*old, *new}))
     for name in [MANIFEST, *old]:
