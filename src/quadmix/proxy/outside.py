@@ -21,7 +21,7 @@ _HEAD_ROWS = 8192  # hidden states gathered before each pass over the vocabulary
 _NEVER_BRANCH = 1e30  # an attention cost at which every tree is one plain sequence
 
 
-def _transformers() -> Any:
+def import_transformers() -> Any:
     try:
         import transformers
     except ImportError:
@@ -33,7 +33,7 @@ def _transformers() -> Any:
 class OutsideModel:
     def __init__(self, name: str, device: str = "cpu", dtype: str = "float32") -> None:
         try:
-            model, loading = _transformers().AutoModelForCausalLM.from_pretrained(
+            model, loading = import_transformers().AutoModelForCausalLM.from_pretrained(
                 name, dtype=DTYPES[dtype], use_safetensors=True, trust_remote_code=False, output_loading_info=True
             )
         except QuadmixError:
