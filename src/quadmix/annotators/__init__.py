@@ -1,0 +1,1 @@
+"""Domains and quality scores for a corpus that has only text."""

@@ -1,0 +1,26 @@
+"""What an annotator is."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Protocol
+
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from quadmix.annotators.words import Texts
+
+Columns = Sequence[NDArray[Any] | pa.Array]  # each has a value per text
+Annotate = Callable[[Texts], Columns]  # it is sent to workers, so it must pickle
+
+
+class Annotator(Protocol):
+    @property
+    def columns(self) -> dict[str, pa.DataType]:
+        """The columns that it adds. A string column is the domain; a number is a score, and higher is better."""
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """All that its values depend on, apart from the corpus and the seed."""
+
+    def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
+        """Learn from a sample of the corpus. What is saved in `work` is still there when the command resumes."""

@@ -1,0 +1,93 @@
+"""The second pass: each piece of the corpus becomes a Parquet file, with the new columns after its own."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from quadmix.annotators.annotator import Annotate
+from quadmix.annotators.survey import Piece, texts_of
+from quadmix.annotators.words import Texts, is_blank
+from quadmix.corpus import columns
+from quadmix.corpus.formats import read_rows
+from quadmix.corpus.formats.block import Request
+from quadmix.corpus.scan import spelled_as_asked
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.dataset.folder import describe_file
+from quadmix.execution import Executor, threaded_map
+from quadmix.progress import log, progress
+from quadmix.storage import atomic, read_json, write_json
+
+
+@dataclass(frozen=True)
+class Task:
+    text: str
+    schema: pa.Schema  # of the input
+    added: pa.Schema
+    annotators: Sequence[Annotate]  # whose columns, in order, are `added`
+    work: Path
+    threads: int = 1
+
+
+def write_pieces(task: Task, pieces: Sequence[Piece], executor: Executor, device: str | None) -> dict[str, Any]:
+    """Write the files that `task.work` lacks, and sum up all of them. `device` is None where no model runs."""
+    digits = max(5, len(str(len(pieces) - 1)))
+    jobs = [(piece, task.work / f"part-{number:0{digits}}.parquet") for number, piece in enumerate(pieces)]
+    waiting = [(piece, path) for piece, path in jobs if not (path.exists() and path.with_suffix(".json").exists())]
+    if len(waiting) < len(jobs):
+        log.info("Resuming: %d of %d files are written.", len(jobs) - len(waiting), len(jobs))
+    if device:
+        sizes = executor.map_models(partial(_write, task), waiting, device)
+    else:  # a lone huge piece still uses every core
+        threads = -(-executor.workers // max(len(waiting), 1))
+        sizes = executor.map(partial(_write, replace(task, threads=threads)), waiting)
+    with progress("Annotating", sum(piece.text_bytes for piece, _ in waiting)) as advance:
+        for size in sizes:
+            advance(size)
+    summaries = [read_json(path.with_suffix(".json")) for _, path in jobs]
+    return {
+        "documents": sum(piece.stop - piece.start for piece in pieces),
+        "empty": sum(summary["empty"] for summary in summaries),
+        "text_bytes": sum(piece.text_bytes for piece in pieces),
+        "domains": dict(sum((Counter(summary["domains"]) for summary in summaries), Counter[str]()).most_common()),
+        "files": [summary["file"] for summary in summaries],
+    }
+
+
+def _write(task: Task, job: tuple[Piece, Path]) -> int:
+    piece, path = job
+    request = Request(piece.shard, task.text, None, piece.mark)
+    batches = read_rows(request, np.arange(piece.start, piece.stop), pause=not piece.last)
+    schema = pa.schema([*task.schema, *task.added])
+    labels = [field.name for field in task.added if field.type == pa.string()]
+    options = {"compression": "zstd", "compression_level": 1, "use_dictionary": labels, "write_statistics": False}
+    empty, domains = 0, Counter[str]()
+    with atomic(path) as partial_file, pq.ParquetWriter(partial_file, schema, **options) as writer:
+        for batch, blanks in threaded_map(partial(_annotate, task, piece.shard.path), batches, task.threads):
+            writer.write_batch(batch)
+            empty += blanks
+            for name in labels:
+                domains.update({row["values"]: row["counts"] for row in pc.value_counts(batch[name]).to_pylist()})
+    domains.pop(None, None)  # type: ignore[call-overload]
+    write_json(path.with_suffix(".json"), {"empty": empty, "domains": dict(domains), "file": describe_file(path)})
+    return piece.text_bytes
+
+
+def _annotate(task: Task, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+    """The batch with its new columns, and how many of its texts are blank. Those get nulls."""
+    batch = columns.conform(
+        batch.rename_columns(spelled_as_asked(batch.schema, CorpusSpec((), task.text))), task.schema
+    )
+    strings = texts_of(batch, task.text, path)
+    texts, blank = Texts(strings), is_blank(strings)
+    found = [column for annotate in task.annotators for column in annotate(texts)]
+    for field, values in zip(task.added, found, strict=True):
+        batch = batch.append_column(field, pc.if_else(blank, None, pa.array(values, field.type, from_pandas=True)))
+    return batch, blank.true_count

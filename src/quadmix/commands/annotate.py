@@ -1,0 +1,145 @@
+"""`quadmix annotate`: add a domain and quality scores to a corpus."""
+
+import re
+import shlex
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from quadmix import defaults
+from quadmix.annotators.annotator import Annotator
+from quadmix.annotators.clusters import Clusters
+from quadmix.annotators.models.column import Choice, check_models
+from quadmix.annotators.models.source import Options
+from quadmix.annotators.similarity import Similarity
+from quadmix.annotators.statistics import Statistics
+from quadmix.annotators.survey import survey_corpus
+from quadmix.annotators.words import Texts
+from quadmix.annotators.write import Task, write_pieces
+from quadmix.corpus.files import stat_all
+from quadmix.corpus.spec import describe_corpus
+from quadmix.dataset import folder as folders
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor, open_executor
+from quadmix.proxy.device import pick_device
+from quadmix.storage import fingerprint
+
+_KIND = "annotated corpus"
+_MOST_DOMAINS = 256
+_FEWEST_TOKENS = 8
+
+
+def annotate(
+    corpus: str | Path | Sequence[str | Path],
+    output: str | Path,
+    *,
+    text: str | None = None,
+    max_shards: int | None = None,
+    domains: int | None = None,
+    domain_model: str | None = None,
+    statistics: bool = True,
+    scorer: str | Sequence[str] | None = None,
+    model_tokens: int = defaults.MODEL_TOKENS,
+    trust_remote_code: bool = False,
+    val_set: str | Path | Sequence[str | Path] | None = None,
+    val_source: str | None = None,
+    eval_bundle: str | Path | None = None,
+    tokenizer: str = defaults.TOKENIZER,
+    prefix: str = "",
+    seed: int = 0,
+    device: str = "auto",
+    workers: int | None = None,
+    ray: str | None = None,
+) -> dict[str, Any]:
+    """Write `corpus` as Parquet with new columns. Call it again to resume.
+
+    Returns the folder's manifest with its `path`. Its `text`, `domain` and `quality` are the options for `run`.
+    """
+    output = Path(output).absolute()
+    _check_numbers(domains, domain_model, model_tokens)
+    choices = [Choice.parse(domain_model, is_domain=True)] if domain_model else []
+    choices += map(Choice.parse, [scorer] if isinstance(scorer, str) else scorer or ())
+    spec = describe_corpus(corpus, text=text, max_shards=max_shards, seed=seed, exclude=output)
+    folders.check_folder(output, _KIND)
+
+    annotators: list[Annotator] = []
+    if domains != 0 and not domain_model:
+        annotators.append(Clusters(domains or defaults.DOMAINS))
+    if statistics:
+        annotators.append(Statistics())
+    if val_set:
+        options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
+        annotators.append(Similarity.to(_search_texts(val_set, **options)))
+    with open_executor(workers, ray) as executor:
+        device = _device(device, choices, executor, bool(ray))
+        models = [choice.fetch(Options(device, model_tokens, trust_remote_code)) for choice in choices]
+        annotators += models
+        added, shards = _new_columns(annotators, prefix), stat_all(spec.shards)
+        settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
+        settings |= {"annotators": [annotator.settings for annotator in annotators]} | _run_options(spec.text, added)
+        key = fingerprint(settings, [(shard.path, shard.stamp) for shard in shards])
+        with folders.claimed(output, _KIND):
+            if (manifest := folders.current_manifest(output, key)) is None:
+                if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
+                    list(executor.map_models(check_models, [models] * executor.slots(device), device))
+                work = folders.work_folder(output, key)
+                survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
+                sample = Texts(survey.sample)
+                fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
+                task = Task(spec.text, survey.schema, added, fitted, work)
+                written = write_pieces(task, survey.pieces, executor, device if models else None)
+                manifest = settings | {"key": key, "inputs": list(spec.shards)} | written
+                folders.publish(output, work, manifest)
+    return {"path": str(output)} | manifest
+
+
+def _check_numbers(domains: int | None, domain_model: str | None, model_tokens: int) -> None:
+    if not 0 <= (domains or 0) <= _MOST_DOMAINS:
+        raise QuadmixError(f"--domains is {domains}. Give up to {_MOST_DOMAINS}, or 0 for no domain column.")
+    if domains and domain_model:
+        raise QuadmixError("--domains and --domain-model each make the domain column. Give one of them.")
+    if model_tokens < _FEWEST_TOKENS:
+        raise QuadmixError(f"--model-tokens is {model_tokens}. Give {_FEWEST_TOKENS} or more.")
+
+
+def _device(name: str, choices: Sequence[Choice], executor: Executor, on_cluster: bool) -> str:
+    """Where no model can use a GPU, every core gets a worker instead, and PyTorch stays unloaded here."""
+    if not any(choice.uses_gpu for choice in choices):
+        return pick_device("cpu" if name in ("auto", "cuda") else name)
+    from quadmix.experiment.pipeline import choose_device
+
+    return choose_device(name, executor, on_cluster)
+
+
+def _search_texts(names: str | Path | Sequence[str | Path], **options: Any) -> list[str]:
+    """A score fitted on the held-out part would flatter the verdict."""
+    from quadmix.valset.load import load_uncapped
+
+    valset = load_uncapped(names, **options)
+    if valset.held_out.all():
+        raise QuadmixError("Every item of the validation set is held out. Give a set with items to search on.")
+    return valset.take(np.flatnonzero(~valset.held_out)).texts()
+
+
+def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:
+    added = pa.schema([(prefix + name, kind) for annotator in annotators for name, kind in annotator.columns.items()])
+    if not added:
+        raise QuadmixError("There is nothing to add. Ask for --domains, --statistics, --val-set or --scorer.")
+    for name in added.names:
+        if not re.fullmatch(r"\w+", name):
+            raise QuadmixError(f"{name!r} cannot name a column. Use letters, digits and underscores.")
+        if [other.lower() for other in added.names].count(name.lower()) > 1:
+            raise QuadmixError(f"Two new columns would be named {name!r}. Name one, as in --scorer COLUMN=KIND:MODEL.")
+    return added
+
+
+def _run_options(text: str, added: pa.Schema) -> dict[str, Any]:
+    domain = next((field.name for field in added if field.type == pa.string()), None)
+    quality = [name for name in added.names if name != domain]
+    options = [("--text", text != "text" and text), ("--domain", domain), *(("--quality", name) for name in quality)]
+    flags = shlex.join(word for flag, value in options if value for word in (flag, value))
+    return {"text": text, "domain": domain, "quality": quality, "flags": flags}
