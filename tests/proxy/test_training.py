@@ -7,7 +7,7 @@ import torch
 from benchmarks.plain import proxy as plain
 from quadmix.proxy import train as trainer
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
-from quadmix.proxy.head import sampled_gradients
+from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
 from quadmix.proxy.presets import PRESETS, Shape, Training
@@ -78,6 +78,17 @@ def test_the_sampled_gradients_average_to_the_exact_ones():
     others = np.setdiff1d(np.arange(600), targets)
     assert (for_hidden - hidden.grad).norm() < 0.01 * hidden.grad.norm()
     assert (for_weight - weight.grad)[others].norm() < 0.1 * weight.grad[others].norm()
+
+
+def test_the_heads_bf16_arithmetic_stays_near_fp32():
+    generator = torch.Generator().manual_seed(0)
+    hidden, weight, bias = (torch.randn(size, generator=generator) / 2 for size in ((300, 16), (600, 16), (600,)))
+    targets, results = torch.randint(600, (300,), generator=generator), []
+    for dtype in (torch.float32, torch.bfloat16):
+        for_weight = torch.zeros(600, 16)
+        results.append((*softmax_gradients(hidden.to(dtype), weight, bias, targets, 0.1, for_weight), for_weight))
+    for full, half in zip(*results, strict=True):
+        assert (half.float() - full).norm() < 0.02 * full.norm()
 
 
 def test_the_sampled_softmax_trains_like_the_exact_one():

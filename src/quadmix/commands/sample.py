@@ -58,9 +58,11 @@ def sample(
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
     avoid: Sequence[str] = ()
     if val_set:
-        from quadmix.valset.load import load_valset
+        from quadmix.valset.load import load_uncapped
 
-        avoid = load_valset(val_set, tokenizer=tokenizer, eval_bundle=eval_bundle, cap=0, source=val_source).texts()
+        avoid = load_uncapped(
+            val_set, tokenizer=tokenizer, eval_bundle=eval_bundle, source=val_source, seed=seed
+        ).texts()
     with open_executor(workers, ray) as executor:
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=avoid)
         return write_dataset(index, recipe, output, executor, tokens=budget, format=format, seed=seed)

@@ -56,7 +56,9 @@ class Lab:
         else:
             trials, sizes = [], method.rounds(self.plan.proxies)
             for number, count in enumerate(sizes, 1):
-                trials += [self._search_trial(recipe, 0) for recipe in self._propose(trials, count)]
+                proposed = [self._search_trial(recipe, 0) for recipe in self._propose(trials, count)]
+                # A recipe that comes up twice is one measurement, and must not vouch for itself in cross-validation.
+                trials = list({trial.folder: trial for trial in trials + proposed}.values())
                 repeated = enumerate(trials[: self.plan.repeats], 1)
                 repeats = [self._search_trial(trial.recipe, turn) for turn, trial in repeated]
                 run_trials(trials + repeats, self.executor, f"Proxies, round {number} of {len(sizes)}")

@@ -57,7 +57,10 @@ def load_target(settings: Settings, scale: Scale) -> Target:
     objective = Objective.parse(settings.objective, settings.task_weight, search)
     for part in (search, held_out):
         objective.task_weights(part)
-    avoid = whole.texts() if settings.decontaminate else []
+    # A cap above OpenHermes's own brings items that its sample lacks.
+    known = set(whole.ids())
+    extra = [part.take(np.flatnonzero([name not in known for name in part.ids()])) for part in (search, held_out)]
+    avoid = [text for part in (whole, *extra) for text in part.texts()] if settings.decontaminate else []
     return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid)
 
 

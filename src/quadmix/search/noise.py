@@ -19,7 +19,7 @@ def signal_and_noise(
     weights = objective.task_weights(valset)
     first, second = (task_losses(valset, runs) for runs in (losses, repeats))
     first, second = (np.column_stack([runs @ weights, runs]) for runs in (first, second))
-    spread = first.std(0, ddof=1)
+    spread = first.std(0, ddof=min(1, len(first) - 1))
     noise = np.sqrt(((first[: len(second)] - second) ** 2).mean(0) / 2)
     overall, *tasks = (
         {"spread": across, "noise": within, "ratio": across / within if within else None}
