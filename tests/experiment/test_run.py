@@ -129,6 +129,8 @@ def test_rescore_follows_a_new_target_within_limits(finished, options, tmp_path)
     assert stamps(folder_of(finished)) == before
     assert 0.09 < result["domains"]["useful"]["share_after"] < 0.15
     assert result["domains"]["other_a"]["share_after"] < 0.21
+    page = Path(result["report"]).read_text(encoding="utf-8")
+    assert page.index("quadmix run ") < page.index("--min-share useful=10%") and "kept clear of that target" in page
 
 
 def test_a_dry_run_estimates_and_writes_nothing(options, tmp_path):

@@ -9,9 +9,10 @@ from quadmix.cli.output import print_table, printable
 from quadmix.sizes import format_size
 
 
-def show_run(result: dict[str, Any]) -> None:
+def show_run(result: dict[str, Any], verdict_last: bool = False) -> None:
     verdict, search, plan = result["verdict"], result["search"], result["plan"]
-    typer.echo(printable(verdict["summary"]) + "\n")
+    if not verdict_last:
+        typer.echo(printable(verdict["summary"]) + "\n")
     print_table(
         f"Held-out loss: {verdict['documents']:,} items, {plan['verdict_seeds']} seeds, {plan['verdict_proxy']} proxy",
         ("Selection", "Loss", "Above recommended", "95% interval"),
@@ -22,13 +23,9 @@ def show_run(result: dict[str, Any]) -> None:
         ("Domain", "Corpus", "Dataset"),
         [(name, f"{row['share_before']:.1%}", f"{row['share_after']:.1%}") for name, row in result["domains"].items()],
     )
-    strategies = search["signal_and_noise"]
-    columns = [{"(objective)": figures} | figures["tasks"] for figures in strategies.values()]
-    print_table(
-        "Spread across recipes / noise across seeds; a ratio near 1 tells nothing apart",
-        ("Task", *strategies),
-        [(task, *(_ratio(column[task]) for column in columns)) for task in columns[0]],
-    )
+    typer.echo("Spread across recipes / noise across seeds (near 1 tells nothing apart):")
+    for strategy, figures in search["signal_and_noise"].items():
+        typer.echo(f"  {strategy:<13}{_ratio(figures)}")
     if (fit := search["cross_validation"]["spearman"]) is not None:
         typer.echo(f"The fit ranks proxies that it has not seen at Spearman {fit:.2f}.")
     if (unseen := verdict["unseen_share"]) < 0.999:
@@ -37,6 +34,8 @@ def show_run(result: dict[str, Any]) -> None:
     typer.echo(f"The search used this set's items. For a clean final evaluation, use those in {result['held_out_ids']}")
     typer.echo(f"\nDataset: {result['dataset']} ({result['documents']:,} documents, {result['tokens']:,} tokens)")
     typer.echo(f"Recipe:  {result['recipe']}\nReport:  {result['report']}")
+    if verdict_last:
+        typer.echo("\n" + printable(verdict["summary"]))
 
 
 def show_plan(result: dict[str, Any]) -> None:
@@ -60,4 +59,4 @@ def _gain(arm: dict[str, Any]) -> tuple[str, str]:
 
 def _ratio(figures: dict[str, Any]) -> str:
     ratio = "–" if figures["ratio"] is None else f"{figures['ratio']:.1f}"
-    return f"{figures['spread']:.3f} / {figures['noise']:.3f} = {ratio:>4}"
+    return f"{figures['spread']:.3f} / {figures['noise']:.3f} = {ratio}"

@@ -10,6 +10,8 @@ from quadmix.experiment import pipeline
 from quadmix.experiment.folder import DESCRIPTION, RESULT, RunFolder
 from quadmix.experiment.settings import Settings
 from quadmix.progress import log
+from quadmix.reporting.command import command_line
+from quadmix.reporting.page import EVIDENCE
 
 # What belongs to one validation set does not carry over to another.
 _OF_THE_SET = ("num_samples_per_task", "strategy", "task_weight")
@@ -49,4 +51,6 @@ def rescore(
                 overlapping,
                 before["val_set"]["name"],
             )
-        return pipeline.conduct(lab, earlier)
+        commands = earlier.read(EVIDENCE)["commands"] if (earlier.path / EVIDENCE).exists() else []
+        commands.append(command_line("rescore", [run], given | {"device": device, "ray": ray, "output": output}))
+        return pipeline.conduct(lab, earlier, commands)

@@ -9,6 +9,7 @@ from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
+from quadmix.reporting.command import command_line
 
 
 def run(
@@ -31,17 +32,15 @@ def run(
     `options` are the fields of `quadmix.experiment.settings.Settings`, such as `val_set`, `tokens` and `quick`.
     """
     settings, folder = Settings(**options), RunFolder(Path(output).absolute())
-    spec = describe_corpus(
-        corpus,
-        text=text,
-        domain=domain,
-        quality=quality,
-        preset=preset,
-        max_shards=max_shards,
-        seed=settings.seed,
-        quick=settings.quick,
-        exclude=folder.path,
-    )
+    sources = [corpus] if isinstance(corpus, str | Path) else list(corpus)
+    layout: dict[str, Any] = {"text": text, "domain": domain, "quality": quality, "preset": preset}
+    layout["max_shards"] = max_shards
+    spec = describe_corpus(sources, **layout, seed=settings.seed, quick=settings.quick, exclude=folder.path)
     with open_executor(workers, ray) as executor:
         lab = pipeline.prepare(spec, settings, folder, executor, pipeline.choose_device(device, executor, bool(ray)))
-        return pipeline.dry_run(lab) if dry_run else pipeline.conduct(lab)
+        if dry_run:
+            return pipeline.dry_run(lab)
+        changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}
+        # The kind of device sets the default sizes, so the command names it.
+        command = command_line("run", sources, layout | changed | {"device": lab.device, "ray": ray, "output": output})
+        return pipeline.conduct(lab, commands=[command])

@@ -1,8 +1,11 @@
-"""The whole job: target, index, plan, search, verdict, dataset."""
+"""The whole job: target, index, plan, search, verdict, dataset, report."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
+
+import orjson
 
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import CorpusSpec
@@ -10,6 +13,7 @@ from quadmix.dataset.write import check_folder, check_format, write_dataset
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.estimate import estimate_cost
+from quadmix.experiment.evidence import gather_evidence
 from quadmix.experiment.folder import RESULT, RunFolder
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import make_plan, scale_for
@@ -18,10 +22,11 @@ from quadmix.experiment.target import load_target
 from quadmix.progress import log
 from quadmix.proxy.device import pick_device
 from quadmix.recipe.recipe import Recipe, save_recipe
+from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
 from quadmix.search.space import Space
 from quadmix.sizes import format_size, parse_size
-from quadmix.storage import write_json
+from quadmix.storage import to_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
 
@@ -62,11 +67,15 @@ def dry_run(lab: Lab) -> dict[str, Any]:
     return _describe(lab) | {"estimate": estimate_cost(lab)}
 
 
-def conduct(lab: Lab, earlier: RunFolder | None = None) -> dict[str, Any]:
-    """Do what the folder lacks. With an `earlier` run, its proxies take the place of a new search."""
+def conduct(lab: Lab, earlier: RunFolder | None = None, commands: Sequence[str] = ()) -> dict[str, Any]:
+    """Do what the folder lacks. With an `earlier` run, its proxies take the place of a new search.
+
+    `commands` are the shell commands that the report gives to reproduce the run.
+    """
     folder, plan, settings = lab.folder, lab.plan, lab.settings
-    record = earlier.read(RESULT)["search"] if earlier else None
+    before = earlier.read(RESULT) if earlier else None
     with folder.claim({"corpus": lab.index.spec.to_json(), "settings": settings.anchored()}):
+        (folder.path / PAGE).unlink(missing_ok=True)  # it must not outlast the dataset that it describes
         log.info(
             "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
             *map(format_size, (plan.tokens, lab.index.domain_tokens.sum())),
@@ -76,16 +85,20 @@ def conduct(lab: Lab, earlier: RunFolder | None = None) -> dict[str, Any]:
             folder.adopt_proxies(earlier)
         held_out = folder.path / "held_out_ids.json"
         write_json(held_out, lab.target.held_out.ids())
-        contenders, search = lab.search(record)
+        contenders, search = lab.search(before["search"] if before else None)
         chosen, verdict = lab.verdict(contenders)
 
         options: dict[str, Any] = {"tokens": plan.tokens, "format": settings.format, "seed": settings.seed}
         written = write_dataset(lab.index, chosen, folder.path / "dataset", lab.executor, **options)
         save_recipe(Recipe.from_json(written["recipe"]), recipe := folder.path / "recipe.json")
-        paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / RESULT, "held_out_ids": held_out}
+        paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / PAGE, "held_out_ids": held_out}
         result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
         result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
-        return folder.write(RESULT, result | _describe(lab))
+        result |= _describe(lab)
+        origin = {"commands": list(commands), "rescored_from": before["val_set"]["name"] if before else None}
+        evidence = folder.write(EVIDENCE, origin | gather_evidence(lab, chosen, verdict, written))
+        write_page(folder.path / PAGE, orjson.loads(to_json(result)), evidence)  # as `report` will read it
+        return folder.write(RESULT, result)
 
 
 def _with_shares(domains: dict[str, dict[str, int]]) -> dict[str, dict[str, float]]:

@@ -1,0 +1,99 @@
+"""What a dataset holds, document by document: how much of it repeats, and examples of what was kept and dropped."""
+
+import shutil
+from functools import partial
+from itertools import groupby
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from quadmix.corpus.hashing import uniform
+from quadmix.corpus.index import CorpusIndex
+from quadmix.execution import Executor
+from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.streaming import Selection, select_corpus
+
+_MANY_COPIES = 5  # this many and more are counted together
+_EXAMPLE_DOMAINS, _EXAMPLE_CHARACTERS = 30, 500
+
+
+class _Pick(NamedTuple):
+    ticket: float  # the lowest are shown, which makes them a uniform sample
+    part: int
+    row: int
+    domain: int
+    copies: int
+    tokens: int
+    rank: float
+
+
+def take_census(
+    index: CorpusIndex, recipe: Recipe, executor: Executor, scratch: Path, *, tokens: int, seed: int
+) -> dict[str, Any]:
+    """The draw is seeded, so making it again from the index gives the very documents that were written."""
+    selection = select_corpus(index, recipe, executor, scratch, tokens=tokens, seed=seed)
+    shares = np.maximum(index.domain_tokens / index.domain_tokens.sum(), selection.tokens / selection.tokens.sum())
+    shown = np.argsort(-shares, kind="stable")[:_EXAMPLE_DOMAINS].tolist()
+    each = 3 if len(shown) < 4 else 1
+    by_copies, distinct = np.zeros((2, _MANY_COPIES + 1), np.int64), np.zeros(len(index.domains), np.int64)
+    picks: dict[tuple[int, bool], list[_Pick]] = {}
+    count = partial(_count, index, selection, shown, each, seed)
+    for part_by_copies, part_distinct, found in executor.map(count, range(len(index.parts))):
+        by_copies += part_by_copies
+        distinct += part_distinct
+        for pick in found:
+            group = pick.domain, pick.copies > 0
+            picks[group] = sorted([*picks.get(group, []), pick])[:each]
+    shutil.rmtree(scratch)
+
+    ordered = sorted((pick for group in picks.values() for pick in group), key=attrgetter("part", "row"))
+    jobs = [list(group) for _, group in groupby(ordered, attrgetter("part"))]
+    return {
+        "repeats": [
+            {"copies": f"{copies}+" if copies == _MANY_COPIES else str(copies), "documents": documents, "tokens": size}
+            for copies, (documents, size) in enumerate(by_copies.T.tolist())
+            if copies and documents
+        ],
+        "distinct_tokens": dict(zip(index.domains, distinct.tolist(), strict=True)),
+        "examples": [example for examples in executor.map(partial(_read, index), jobs) for example in examples],
+    }
+
+
+def _count(
+    index: CorpusIndex, selection: Selection, shown: list[int], each: int, seed: int, part: int
+) -> tuple[NDArray[np.int64], NDArray[np.int64], list[_Pick]]:
+    """Documents and written tokens by number of copies, each domain's distinct tokens, and candidate examples."""
+    table, copies, ranks = index.table(part), selection.copies(part), selection.ranks(part)
+    bins, sizes, kept = np.minimum(copies, _MANY_COPIES), table.tokens.astype(np.float64), copies > 0
+    by_copies = np.array([np.bincount(bins, weights, _MANY_COPIES + 1) for weights in (None, sizes * copies)], np.int64)
+    distinct = np.bincount(table.domain, sizes * kept, len(index.domains)).astype(np.int64)
+    tickets, picks = uniform(table.key, seed, "examples"), []
+    for domain in shown:
+        members = np.flatnonzero(table.domain == domain)
+        for side in (members[kept[members]], members[~kept[members]]):
+            for i in side[np.argsort(tickets[side])[:each]]:
+                figures = int(table.row[i]), domain, int(copies[i]), int(table.tokens[i]), float(ranks[i])
+                picks.append(_Pick(float(tickets[i]), part, *figures))
+    return by_copies, distinct, picks
+
+
+def _read(index: CorpusIndex, picks: list[_Pick]) -> list[dict[str, Any]]:
+    part, rows = picks[0].part, np.array([pick.row for pick in picks])
+    texts = [
+        text
+        for batch in index.read(part, rows, [index.spec.text])
+        for text in pc.utf8_slice_codeunits(index.texts(batch), 0, _EXAMPLE_CHARACTERS + 1).to_pylist()
+    ]
+    return [
+        {
+            "domain": index.domains[pick.domain],
+            "file": index.parts[part].path,
+            **{name: getattr(pick, name) for name in ("row", "copies", "tokens", "rank")},
+            "text": text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS),
+        }
+        for pick, text in zip(picks, texts, strict=True)
+    ]

@@ -1,0 +1,47 @@
+"""Where marks go. The templates draw them in percentages of the width, so text keeps its size on a phone."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from quadmix.recipe.equations import sampling_curve
+
+
+@dataclass(frozen=True)
+class Axis:
+    low: float
+    high: float
+
+    @classmethod
+    def around(cls, values: Iterable[float | None]) -> "Axis":
+        known = [value for value in values if value is not None] or [0.0]
+        margin = 0.07 * (max(known) - min(known)) or 0.01
+        return cls(min(known) - margin, max(known) + margin)
+
+    def at(self, value: float) -> float:
+        """From 0 to 100."""
+        return round(100 * (value - self.low) / (self.high - self.low), 2)
+
+    @property
+    def ticks(self) -> list[float]:
+        """Two to five round values."""
+        least = (self.high - self.low) / 5
+        power = 10.0 ** math.floor(math.log10(least))
+        step = next(power * factor for factor in (1, 2, 5, 10) if power * factor > least)
+        return [round(step * n, 12) for n in range(math.ceil(self.low / step), math.floor(self.high / step) + 1)]
+
+
+def gain_axis(gains: Iterable[Mapping[str, float | None]]) -> Axis:
+    return Axis.around([0.0, *(gain.get(figure) for gain in gains for figure in ("gain", "low", "high"))])
+
+
+def curve_points(curve: Mapping[str, float], max_repeats: float) -> list[tuple[float, float]]:
+    """A domain's expected copies along the root of the rank, which gives room to the best few percent."""
+    threshold = min(curve["omega"], 1.0)
+    ranks = threshold * (1 - np.cos(np.linspace(0, np.pi, 24))) / 2  # dense at both ends
+    copies = sampling_curve(ranks, curve["lambda"], curve["omega"], curve["eta"], curve["epsilon"], max_repeats)
+    points = list(zip(np.sqrt(ranks).tolist(), copies.tolist(), strict=True))
+    floor = min(curve["epsilon"], max_repeats)
+    return [*points, (threshold**0.5, floor), (1.0, floor)] if threshold < 1 else points

@@ -1,0 +1,38 @@
+"""Where the dataset gains and loses: the verdict's comparison again, for each task and category."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, judge
+from quadmix.valset.valset import ValSet
+
+Floats = NDArray[np.float64]
+
+
+def rivals_of(verdict: dict[str, Any]) -> list[str]:
+    """A random selection, and the strongest arm of the other camp: the baselines, or else the search."""
+    chosen, arms = verdict["chosen"], verdict["arms"]
+    baselines = [name for name in arms if name not in (RECOMMENDED, BEST_MEASURED)]
+    strongest = RECOMMENDED if chosen in baselines else min(baselines, key=lambda name: arms[name]["loss"])
+    return [name for name in dict.fromkeys(["random", strongest]) if name != chosen]
+
+
+def gains_by_group(chosen: Floats, rivals: list[Floats], valset: ValSet) -> dict[str, Any]:
+    """Each rival's loss less the chosen arm's, with its 95% interval. Losses are [seeds, documents]."""
+
+    def compare(members: NDArray[np.bool_]) -> dict[str, Any]:
+        part, gains = valset.take(np.flatnonzero(members)), []
+        for rival in rivals:
+            if len(np.unique(part.passage)) < 2:  # one passage shows nothing of how items vary
+                gains.append({"gain": float((rival - chosen)[:, members].mean()), "low": None, "high": None})
+            else:
+                pair = {RECOMMENDED: chosen[:, members], "rival": rival[:, members]}
+                arm = judge(pair, part, np.full(len(part), 1 / len(part)))["arms"]["rival"]
+                gains.append({figure: arm[figure] for figure in ("gain", "low", "high")})
+        return {"documents": len(part), "gains": gains}
+
+    labels = {"categories": valset.categories, "tasks": valset.tasks}
+    by_document = {kind: np.array(names, dtype=object)[valset.task] for kind, names in labels.items()}
+    return {kind: {name: compare(own == name) for name in dict.fromkeys(own)} for kind, own in by_document.items()}
