@@ -10,10 +10,13 @@ _HOMES = {
     "valset_info": "commands.valset",
     "score": "commands.score",
     "inspect": "commands.inspect",
+    "annotate": "commands.annotate",
     "sample": "commands.sample",
     "run": "commands.run",
     "rescore": "commands.rescore",
     "fit": "commands.fit",
+    "report": "commands.report",
+    "demo": "commands.demo",
 }
 __all__ = list(_HOMES)
 

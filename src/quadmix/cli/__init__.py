@@ -8,7 +8,7 @@ import typer
 
 from quadmix.errors import QuadmixError
 
-_COMMAND_MODULES = ("run", "sample", "valset", "score", "rescore", "fit", "inspect")
+_COMMAND_MODULES = ("demo", "run", "sample", "valset", "score", "rescore", "report", "fit", "inspect", "annotate")
 
 app = typer.Typer(
     help="Pick the data a language model is pretrained on.",

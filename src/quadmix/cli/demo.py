@@ -1,0 +1,34 @@
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import quadmix
+from quadmix import defaults
+from quadmix.cli import options
+from quadmix.cli.output import emit
+from quadmix.cli.summary import show_run
+
+app = typer.Typer()
+
+_NEXT = """
+To try it on your own text:
+  quadmix annotate YOUR_CORPUS --val-set core -o annotated
+  quadmix run annotated --domain cluster --quality target_similarity --quality word_share --quick -o run"""
+
+
+@app.command()
+def demo(
+    output: options.Output = Path(defaults.DEMO_FOLDER),
+    tokenizer: options.Tokenizer = defaults.TOKENIZER,
+    seed: options.Seed = 0,
+    workers: options.Workers = None,
+    as_json: options.Json = False,
+) -> None:
+    """The whole job in about two minutes, on Python's own library. Only the tokenizer is downloaded."""
+    emit(quadmix.demo(output, tokenizer=tokenizer, seed=seed, workers=workers), as_json, _show)
+
+
+def _show(result: dict[str, Any]) -> None:
+    show_run(result, verdict_last=True)
+    typer.echo(_NEXT)

@@ -1,0 +1,48 @@
+"""`quadmix demo`."""
+
+from pathlib import Path
+from typing import Any
+
+from quadmix import defaults
+from quadmix.commands.annotate import annotate
+from quadmix.commands.run import run
+from quadmix.demo_text import library_documents, reference_items
+from quadmix.experiment.folder import RunFolder
+from quadmix.progress import log
+from quadmix.storage import atomic, cache_dir, fingerprint, to_json
+
+_DOMAINS = 6
+# Each criterion adds an arm to the verdict, so the demo takes one score of each kind.
+_SIZES: dict[str, Any] = {
+    "quality": ["target_similarity", "word_share"],
+    "tokens": "160k",
+    "quick": True,
+    "proxies": 8,
+    "proxy_tokens": "60k",
+    "verdict_seeds": 4,
+    "num_samples_per_task": 80,
+    "device": "cpu",
+}
+
+
+def demo(
+    output: str | Path = defaults.DEMO_FOLDER,
+    *,
+    tokenizer: str = defaults.TOKENIZER,
+    seed: int = 0,
+    workers: int | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """Annotate Python's own library, and choose from it for the language reference. `options` are those of `run`."""
+    RunFolder(Path(output)).check()
+    log.info("Choosing text from Python's standard library, to predict its language reference.")
+    files = {"python-library.jsonl": library_documents(), "python-reference.jsonl": reference_items()}
+    folder = cache_dir() / "demo" / fingerprint(files)
+    for name, rows in files.items():
+        if not (folder / name).exists():  # written again, it would count as a changed corpus
+            with atomic(folder / name) as partial:
+                partial.write_bytes(b"".join(to_json(row, 0) + b"\n" for row in rows))
+    corpus, target = (folder / name for name in files)
+    shared: dict[str, Any] = {"val_set": target, "tokenizer": tokenizer, "seed": seed, "workers": workers}
+    annotated = annotate(corpus, folder / f"annotated-{fingerprint(tokenizer, seed)}", domains=_DOMAINS, **shared)
+    return run(annotated["path"], output, domain=annotated["domain"], **shared | _SIZES | options)
