@@ -138,6 +138,12 @@ def test_other_input_or_options_replace_the_output(tmp_path, small_pieces):
     assert contents(tmp_path / "out")["notes.txt"] == b"mine"
 
 
+def test_annotating_an_output_adds_to_its_flags(tmp_path):
+    quadmix.annotate(save(tmp_path / "a.jsonl", documents(20)), tmp_path / "first")
+    result = quadmix.annotate(tmp_path / "first", tmp_path / "second", domains=0, prefix="new_")
+    assert (result["domain"], result["quality"]) == ("cluster", [*STATISTICS, *(f"new_{name}" for name in STATISTICS)])
+
+
 def test_sample_reads_the_output_and_neither_command_takes_the_others_folder(tmp_path):
     corpus = save(tmp_path / "a.parquet", [row | {"score": 1} for row in documents(90)])
     result = quadmix.annotate(corpus, tmp_path / "out", domains=3)

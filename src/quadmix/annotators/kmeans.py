@@ -44,7 +44,8 @@ def _orthonormal(columns: Matrix) -> Matrix:
 
 def _spread_points(points: Matrix, count: int, rng: np.random.Generator) -> Matrix:
     """k-means++."""
-    chosen, distance = [], np.ones(len(points))
+    chosen: list[int] = []
+    distance = np.ones(len(points))
     while len(chosen) < count and distance.max() > 1e-4:
         chosen.append(rng.choice(len(points), p=distance / distance.sum()))
         distance = np.clip(1 - points @ points[chosen[-1]], 0, distance)

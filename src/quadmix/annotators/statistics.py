@@ -51,7 +51,7 @@ def _word_shares(
             size *= 2
         seen[:size], mask = 0, np.uint64(size - 1)
         for token in tokens:
-            count += np.int64(token & _ONE)
+            count += token & _ONE == _ONE
         for place in range(len(tokens) - 2):
             run = extend(extend(tokens[place], tokens[place + 1]), tokens[place + 2]) | _ONE
             slot = run >> _ONE & mask
@@ -90,7 +90,7 @@ def _sentence_shares(data: NDArray[np.uint8], bounds: Offsets, shares: NDArray[n
 def _ends_sentence(line: NDArray[np.uint8]) -> bool:
     character, shift = 0, 0
     for byte in line[::-1]:
-        character, shift = character | np.int64(byte) << shift, shift + 8
+        character, shift = character | int(byte) << shift, shift + 8
         if byte & 0xC0 != 0x80:
             if character not in _CLOSERS:
                 return character in _FULL_STOPS

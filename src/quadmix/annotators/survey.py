@@ -75,7 +75,8 @@ def survey_corpus(
             found = orjson.loads(sample.schema.metadata[b"survey"])
             schemas[found["schema"]] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["schema"])))
             end = found["pieces"] and found["pieces"][-1][1]
-            pieces += [Piece(shard, *span, Mark(*mark), span[1] == end) for *span, mark in found["pieces"]]
+            for start, stop, size, mark in found["pieces"]:
+                pieces.append(Piece(shard, start, stop, size, Mark(*mark), stop == end))
             samples.append(sample)
             advance(shard.size or 1)
     if not len(sample := _lowest(samples, SAMPLE_TEXTS)):
@@ -130,13 +131,17 @@ def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
 def _checked(task: _Task, shard: Shard, schema: pa.Schema) -> pa.Schema:
     if taken := [path[0] for name in task.added if (path := columns.resolve(schema, name))]:
         raise QuadmixError(
-            f"{shard.path} already has a column {taken[0]!r}. Give --prefix, such as --prefix new_, to keep both."
+            f"{shard.path} already has a column {taken[0]!r}. Give --prefix, such as --prefix new_, to keep both; "
+            "or leave the new one out, as --domains 0 and --no-statistics do."
         )
     return pa.schema(zip(spelled_as_asked(schema, task.layout), schema.types, strict=True))
 
 
 def _divide(task: _Task, shard: Shard, pieces: list[list], mark: Mark, row: int, bounds: np.ndarray) -> None:
-    """Add a batch to `pieces`. Reading from inside a block decodes its start again, which only a model can afford."""
+    """Add a batch to `pieces`, each of which is [start, stop, bytes of text, mark].
+
+    Reading from inside a block decodes its start again, which only a model can afford.
+    """
     least = MODEL_PIECE_BYTES if task.slow else PIECE_BYTES if seeks(shard.path) else LARGEST_PIECE_BYTES
     limit = min(max(task.corpus_bytes // _PIECES, least), LARGEST_PIECE_BYTES)
     first, rows = 0, len(bounds) - 1

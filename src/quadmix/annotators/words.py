@@ -91,13 +91,13 @@ def _split(
         place, end = bounds[text], bounds[text + 1]
         token, letters, previous = _ONE, 0, _SPACE
         while place <= end:  # one step past the end, as a space, closes the last token
-            point, size = np.int64(data[np.uint64(place)]) if place < end else 32, 1
+            point, size = data[np.uint64(place)] if place < end else 32, 1
             if point >= 0x80:
                 size = 2 + (point >= 0xE0) + (point >= 0xF0)
                 point &= 0x7F >> size
                 for step in range(1, size):
                     point = point << 6 | data[place + step] & 0x3F
-            code = np.int64(table[np.uint64(point)]) if size < 4 else point << 3 | _MARK
+            code = table[np.uint64(point)] if size < 4 else point << 3 | _MARK
             group = code & 3
             if group != previous or group == _IDEOGRAPH:
                 if previous != _SPACE:

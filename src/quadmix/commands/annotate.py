@@ -21,12 +21,12 @@ from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import Task, write_pieces
 from quadmix.corpus.files import stat_all
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
 from quadmix.proxy.device import pick_device
-from quadmix.storage import fingerprint
+from quadmix.storage import fingerprint, read_json
 
 _KIND = "annotated corpus"
 _MOST_DOMAINS = 256
@@ -80,7 +80,7 @@ def annotate(
         annotators += models
         added, shards = _new_columns(annotators, prefix), stat_all(spec.shards)
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
-        settings |= {"annotators": [annotator.settings for annotator in annotators]} | _run_options(spec.text, added)
+        settings |= {"annotators": [annotator.settings for annotator in annotators]} | _run_options(spec, added)
         key = fingerprint(settings, [(shard.path, shard.stamp) for shard in shards])
         with folders.claimed(output, _KIND):
             if (manifest := folders.current_manifest(output, key)) is None:
@@ -137,9 +137,15 @@ def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:
     return added
 
 
-def _run_options(text: str, added: pa.Schema) -> dict[str, Any]:
-    domain = next((field.name for field in added if field.type == pa.string()), None)
-    quality = [name for name in added.names if name != domain]
+def _run_options(spec: CorpusSpec, added: pa.Schema) -> dict[str, Any]:
+    """Where the input is itself an annotated corpus, its columns still count."""
+    text, earlier = spec.text, {}
+    if len(homes := {Path(shard).parent for shard in spec.shards}) == 1:
+        manifest = homes.pop() / defaults.MANIFEST
+        if manifest.is_file() and isinstance(saved := read_json(manifest), dict) and saved.get("kind") == _KIND:
+            earlier = saved
+    domain = next((field.name for field in added if field.type == pa.string()), earlier.get("domain"))
+    quality = [*earlier.get("quality", ()), *(name for name in added.names if name != domain)]
     options = [("--text", text != "text" and text), ("--domain", domain), *(("--quality", name) for name in quality)]
     flags = shlex.join(word for flag, value in options if value for word in (flag, value))
     return {"text": text, "domain": domain, "quality": quality, "flags": flags}

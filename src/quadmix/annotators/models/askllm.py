@@ -53,10 +53,11 @@ def load(path: Path, options: Options) -> Model:
 
 def _prompt(tokenizer: Any, causal: bool) -> tuple[list[int], list[int]]:
     """The tokens before and after the text. Only the text is ever cut."""
+    opening: list[int] = []
+    closing: list[int] = []
     if tokenizer.chat_template:
         turn = [{"role": "user", "content": PROMPT}]
         prompt = tokenizer.apply_chat_template(turn, tokenize=False, add_generation_prompt=True, enable_thinking=False)
-        opening, closing = [], []
     else:
         prompt, marked = PROMPT + ANSWER_CUE * causal, tokenizer("yes", return_special_tokens_mask=True)
         tokens, own = marked["input_ids"], np.flatnonzero(np.logical_not(marked["special_tokens_mask"]))
