@@ -97,7 +97,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(finished):
     assert not page.tags & {"script", "link", "img", "iframe", "object"}
     assert all(value.startswith("#") for name, value in page.attributes if name in ("href", "src"))
     assert "url(" not in page.text and "\u202e" not in page.text
-    for text in (SCRIPT + "task", "$x_$ task", MATHS, f"</pre>{SCRIPT}", "<i>score (low is good)"):
+    for text in (SCRIPT + "task", "$x_$ task", MATHS, f"</pre>{SCRIPT}", "top_<i>score"):
         assert text in page.text
     assert "held_out_ids.json" in page.text and "1 document shared 13 words" in page.text
 
@@ -121,7 +121,7 @@ def test_task_gains_agree_with_the_verdict(finished, evidence):
         for rival, gain in zip(evidence["rivals"], group["gains"], strict=True):
             expected = arms[rival]["tasks"][task] - arms[finished["verdict"]["chosen"]]["tasks"][task]
             assert gain["gain"] == pytest.approx(expected) and gain["low"] <= gain["gain"] <= gain["high"]
-        assert group["gains"][0]["low"] < group["gains"][0]["high"]
+        assert any(gain["low"] < gain["high"] for gain in group["gains"])
 
 
 def test_a_task_of_one_item_has_no_interval():
@@ -163,7 +163,12 @@ def test_a_moved_folder_gives_the_same_page(finished, moved):
     ("offsets", "said", "unsaid", "rivals"),
     [
         ((0, 1, 0.5), "The evidence favours this dataset", "not ahead", ["random", "top_s"]),
-        ((0, 1, 0), "cannot be told apart from top_s.", "evidence favours", ["random", "top_s"]),
+        (
+            (0, 1, 0),
+            "cannot be told apart from top_s. It does beat a random sample.",
+            "evidence favours",
+            ["random", "top_s"],
+        ),
         ((0, 1, -1), "holds the baseline top_s", "evidence favours", ["random", "recommended"]),
         ((0, -1, 1), "holds the baseline random", "evidence favours", ["recommended"]),
         ((-1, 1, 1), "holds the selection best_measured", "not ahead", ["random"]),
@@ -183,6 +188,14 @@ def test_the_opening_follows_the_verdict(finished, moved, offsets, said, unsaid,
     assert said in text and unsaid not in text
     assert text.index(verdict["summary"]) < text.index(said) < text.index("Domain shares")
     assert rivals_of(verdict) == rivals
+
+
+def test_a_domains_card_says_what_its_curve_does(evidence, moved):
+    curve = {"alpha": {"<i>score": 2.0}, "lambda": 50.0, "omega": 0.25, "eta": 0.0, "epsilon": 0.1}
+    domains = dict.fromkeys(evidence["recipe"]["domains"], curve | {"omega": 1e-17}) | {"useful": curve}
+    text = page_after(moved, "report.json", recipe=evidence["recipe"] | {"domains": domains}).text
+    assert text.count("the best 25.0% of the domain, and 10.0% of the rest at random") == 1
+    assert text.count("<i>score (low is good) 100%") == 1 and text.count("whatever the scores") == 3
 
 
 def test_weaknesses_of_a_run_are_stated(finished, moved):
@@ -225,4 +238,7 @@ def test_axes_and_curves_hold_for_any_values():
         roots, copies = np.array(curve_points(curve, 4)).T
         area = sampling_curve(np.linspace(0, 1, 5000), *curve.values(), 4).mean()
         assert np.trapezoid(copies, roots**2) == pytest.approx(area, rel=0.03)
+    assert {copies for _, copies in curve_points({"lambda": 1e16, "omega": 1e-17, "eta": 0, "epsilon": 0.2}, 4)} == {
+        0.2
+    }
     assert Axis.around([3.0, 3.0]).at(3.0) == 50

@@ -37,11 +37,17 @@ def gain_axis(gains: Iterable[Mapping[str, float | None]]) -> Axis:
     return Axis.around([0.0, *(gain.get(figure) for gain in gains for figure in ("gain", "low", "high"))])
 
 
+def threshold_of(curve: Mapping[str, float]) -> float:
+    """ω, less the trace that rounding leaves in a domain that is drawn at random."""
+    return round(curve["omega"], 12)
+
+
 def curve_points(curve: Mapping[str, float], max_repeats: float) -> list[tuple[float, float]]:
     """A domain's expected copies along the root of the rank, which gives room to the best few percent."""
-    threshold = min(curve["omega"], 1.0)
+    omega = threshold_of(curve)
+    threshold = min(omega, 1.0)
     ranks = threshold * (1 - np.cos(np.linspace(0, np.pi, 24))) / 2  # dense at both ends
-    copies = sampling_curve(ranks, curve["lambda"], curve["omega"], curve["eta"], curve["epsilon"], max_repeats)
+    copies = sampling_curve(ranks, curve["lambda"], omega, curve["eta"], curve["epsilon"], max_repeats)
     points = list(zip(np.sqrt(ranks).tolist(), copies.tolist(), strict=True))
     floor = min(curve["epsilon"], max_repeats)
     return [*points, (threshold**0.5, floor), (1.0, floor)] if threshold < 1 else points

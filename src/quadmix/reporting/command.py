@@ -1,6 +1,5 @@
 """The shell command that does what a call of `run` or `rescore` did."""
 
-import os
 import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 def command_line(name: str, arguments: Sequence[str | Path], options: Mapping[str, Any]) -> str:
     """`options` are the function's keywords; None leaves one out. Relative paths hold through a `cd` in front."""
-    paths = ["./" * path.startswith("-") + path for path in map(os.fspath, arguments)]
+    paths = ["./" * path.startswith("-") + path for path in map(str, arguments)]
     phrases = [shlex.join(["quadmix", name, *paths])]
     for option, given in options.items():
         flag = option.replace("_", "-")
