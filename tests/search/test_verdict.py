@@ -60,6 +60,7 @@ def test_objectives_weigh_tasks_as_computed_by_hand(make_world, mean, task_weigh
 def test_spread_and_noise_as_computed_by_hand(make_world):
     valset = make_world().valset
     losses = np.array([[1.0], [2.0], [3.0]]) * (valset.task == 0)
-    figures = signal_and_noise(valset, Objective.parse("documents", None, valset), losses, losses[:2] + [[0.2], [-0.2]])
+    repeats = losses[:2] + np.array([[0.2], [-0.2]])
+    figures = signal_and_noise(valset, Objective.parse("documents", None, valset), losses, repeats)
     assert figures["tasks"]["a"] == pytest.approx({"spread": 1, "noise": 0.02**0.5, "ratio": 50**0.5})
     assert (figures["tasks"]["b"]["ratio"], figures["spread"]) == (0, 0.5)

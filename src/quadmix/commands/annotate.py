@@ -110,7 +110,7 @@ def _device(name: str, choices: Sequence[Choice], executor: Executor, on_cluster
     """Where no model can use a GPU, every core gets a worker instead, and PyTorch stays unloaded here."""
     if not any(choice.uses_gpu for choice in choices):
         return pick_device("cpu" if name in ("auto", "cuda") else name)
-    from quadmix.experiment.pipeline import choose_device
+    from quadmix.proxy.device import choose_device
 
     return choose_device(name, executor, on_cluster)
 

@@ -10,6 +10,7 @@ from quadmix.experiment import pipeline
 from quadmix.experiment.folder import DESCRIPTION, RESULT, RunFolder
 from quadmix.experiment.settings import Settings
 from quadmix.progress import log
+from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 from quadmix.reporting.page import EVIDENCE
 
@@ -42,7 +43,7 @@ def rescore(
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in given else {}
     settings = Settings(**description["settings"] | reset | given)
     with open_executor(workers, ray) as executor:
-        device = pipeline.choose_device(device, executor, bool(ray))
+        device = choose_device(device, executor, bool(ray))
         lab = pipeline.prepare(CorpusSpec.from_json(description["corpus"]), settings, folder, executor, device)
         if "val_set" in given and (overlapping := lab.index.contaminated_documents):
             log.warning(

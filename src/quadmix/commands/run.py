@@ -9,6 +9,7 @@ from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
+from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 
 
@@ -37,7 +38,7 @@ def run(
     layout["max_shards"] = max_shards
     spec = describe_corpus(sources, **layout, seed=settings.seed, quick=settings.quick, exclude=folder.path)
     with open_executor(workers, ray) as executor:
-        lab = pipeline.prepare(spec, settings, folder, executor, pipeline.choose_device(device, executor, bool(ray)))
+        lab = pipeline.prepare(spec, settings, folder, executor, choose_device(device, executor, bool(ray)))
         if dry_run:
             return pipeline.dry_run(lab)
         changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}

@@ -1,7 +1,6 @@
 """The whole job: target, index, plan, search, verdict, dataset, report."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,6 @@ import orjson
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.write import check_folder, check_format, write_dataset
-from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.estimate import estimate_cost
 from quadmix.experiment.evidence import gather_evidence
@@ -20,7 +18,6 @@ from quadmix.experiment.plan import make_plan, scale_for
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 from quadmix.progress import log
-from quadmix.proxy.device import pick_device
 from quadmix.recipe.recipe import Recipe, save_recipe
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
@@ -28,18 +25,6 @@ from quadmix.search.space import Space
 from quadmix.sizes import format_size, parse_size
 from quadmix.storage import to_json, write_json
 from quadmix.tokenizer import load_tokenizer
-
-
-def choose_device(name: str, executor: Executor, on_cluster: bool) -> str:
-    """On a cluster, its GPUs count and this machine's do not."""
-    if not on_cluster or name not in ("auto", "cuda"):
-        return pick_device(name)
-    if name == "auto":
-        with suppress(QuadmixError):
-            return choose_device("cuda", executor, on_cluster)
-        return "cpu"
-    executor.slots(name)
-    return name
 
 
 def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str) -> Lab:

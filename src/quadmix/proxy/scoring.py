@@ -1,6 +1,7 @@
 """The exact loss of a Llama on a validation set, with no more arithmetic than the scored tokens need."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import cast
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.proxy.head import exact_losses
-from quadmix.proxy.model import Llama, attend, rotate
+from quadmix.proxy.model import Block, Llama, attend, rotate
 from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
 
@@ -79,18 +80,18 @@ def _forward(model: Llama, token: Tensor, turns: Tensor, end: Tensor, asking: Te
     # The first layer's projections depend on the token alone, so each distinct one is projected once.
     distinct, which = token.unique(return_inverse=True)
     stream = model.embedding[token]
-    *earlier, last = model.blocks
+    *earlier, last = cast(Iterable[Block], model.blocks)
     for layer, block in enumerate(earlier):
         normed = block.attention_norm(stream if layer else model.embedding[distinct])
         parts = [block.project(normed, weight) for weight in (block.query, block.key, block.value)]
         if layer == 0:
             parts = [part.index_select(0, which.flatten()).unflatten(0, which.shape) for part in parts]
         query, key, value = rotate(parts[0], turns), rotate(parts[1], turns), parts[2]
-        attended = [
+        blocks = [
             attend(query[:, start:stop], key[:, :stop], value[:, :stop], mask)
             for (start, stop), mask in zip(spans, masks, strict=True)
         ]
-        stream = block.finish(stream, torch.cat(attended, dim=1))
+        stream = block.finish(stream, torch.cat(blocks, dim=1))
 
     # Nothing reads the last layer's output except the head, so it needs queries only at the predictors.
     normed = last.attention_norm(stream)

@@ -107,7 +107,8 @@ def accumulate_gradients(
         if sampler is None:
             loss, gradient = softmax_gradients(hidden, model.head, None, upload(targets), scale, model.head.grad)
         else:
-            draw = map(upload, sampler.draw(targets))
+            classes, chances, places = sampler.draw(targets)
+            draw = upload(classes), upload(chances), upload(places)
             loss, gradient = sampled_gradients(hidden, model.head, *draw, scale, model.head.grad)
     hidden.backward(gradient)
     assert embedded.grad is not None

@@ -65,8 +65,8 @@ class CountModel:
         for domain in range(len(supply)):
             members = np.flatnonzero((documents.domain == domain) & (documents.tokens > 0))
             table = _count_words(np.asarray(store), starts[members], documents.tokens[members], place, len(words))
-            totals = [np.bincount(table[1], weights, len(words)).astype(np.float32) for weights in (table[2], None)]
-            self._domains.append((documents.take(members), table, *totals))
+            counts, holders = (np.bincount(table[1], each, len(words)).astype(np.float32) for each in (table[2], None))
+            self._domains.append((documents.take(members), table, counts, holders))
         self._ranked = lru_cache(maxsize=4 * len(supply) + 16)(self._rank_domain)
         self._rated = lru_cache(maxsize=16 * len(supply) + 64)(self._rate_domain)
 

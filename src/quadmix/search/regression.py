@@ -17,6 +17,7 @@ from quadmix.search.counts import Selection
 Floats = NDArray[np.float64]
 
 _PRIOR_SLOPES = (1.0, 0.5, 0.0)
+_RUNS_TO_DOUBT_COUNTS = 6  # fewer would overrule the counts by chance
 _VARIANCES = (0.0, 1.0, 10.0, 100.0)  # of a group's effect across the measured recipes, in units of the noise's
 _PREFER_PLAIN = 0.5  # log evidence that each step up in `_VARIANCES` must earn
 
@@ -51,13 +52,15 @@ def fit_regression(counts: Floats, groups: list[Floats], losses: Floats, task_we
     # Tasks share one training run, so together they weigh as a few independent ones.
     votes = task_weights * min(3.0, 1 / (task_weights**2).sum())
 
+    prior_slopes, slope_variances = (_PRIOR_SLOPES, _VARIANCES) if runs >= _RUNS_TO_DOUBT_COUNTS else ((1.0,), (0.0,))
+
     best = (-np.inf, np.zeros(losses.shape[1]), np.zeros_like(loss), np.zeros(len(groups)))
     for levels in product(range(len(_VARIANCES)), repeat=len(groups)):
         variances = np.take(_VARIANCES, levels)
         covariance = np.eye(runs) + np.tensordot(variances, kernels, 1)
         whitened_count, whitened_loss = np.split(np.linalg.solve(covariance, np.hstack([count, loss])), 2, axis=1)
         log_volume, leverage = np.linalg.slogdet(covariance)[1], (count * whitened_count).sum(0)
-        for prior, (level, variance) in product(_PRIOR_SLOPES, enumerate(_VARIANCES)):
+        for prior, (level, variance) in product(prior_slopes, enumerate(slope_variances)):
             # The count column differs by task, so it joins the covariance as a rank-one update.
             residual, whitened = loss - prior * count, whitened_loss - prior * whitened_count
             room, pull = variance * count_unit, (count * whitened).sum(0)

@@ -109,7 +109,7 @@ def _curve(rate: float, spread: float, boost: float, sharpness: float, cap: floa
     Rank is uniform over a domain's tokens, so the curve's area is that rate, whatever the documents are.
     """
     floor = spread * rate
-    if (ranked := rate - floor) <= 0:
+    if (ranked := rate - floor) < 1e-12:  # nothing, or rounding
         return 0.0, 0.0, 0.0, floor
 
     def shape(push: float) -> tuple[float, float, float]:
