@@ -25,7 +25,7 @@ from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
-from quadmix.proxy.device import pick_device
+from quadmix.proxy.device import choose_device, pick_device
 from quadmix.storage import fingerprint, read_json
 
 _KIND = "annotated corpus"
@@ -110,8 +110,6 @@ def _device(name: str, choices: Sequence[Choice], executor: Executor, on_cluster
     """Where no model can use a GPU, every core gets a worker instead, and PyTorch stays unloaded here."""
     if not any(choice.uses_gpu for choice in choices):
         return pick_device("cpu" if name in ("auto", "cuda") else name)
-    from quadmix.proxy.device import choose_device
-
     return choose_device(name, executor, on_cluster)
 
 
