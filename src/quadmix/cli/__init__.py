@@ -1,7 +1,11 @@
 """The command line. It parses, calls one function of `quadmix.commands` and prints; heavy imports wait until then."""
 
 import logging
+import os
+import signal
 import sys
+import threading
+from contextlib import suppress
 from importlib import import_module
 
 import typer
@@ -9,6 +13,7 @@ import typer
 from quadmix.errors import QuadmixError
 
 _COMMAND_MODULES = ("demo", "run", "sample", "valset", "score", "rescore", "report", "fit", "inspect", "annotate")
+_SECONDS_TO_STOP = 2
 
 app = typer.Typer(
     help="Pick the data a language model is pretrained on.",
@@ -24,8 +29,22 @@ def main() -> None:
     log = logging.getLogger("quadmix")
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _stop)
     try:
         app()
     except (QuadmixError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(f"error: {error}")
+    except MemoryError:
+        sys.exit("error: The machine ran out of memory. Run the command again with fewer --workers.")
+
+
+def _stop(number: int, _: object) -> None:
+    """Unwind, which ends the workers and removes partial files. A job that holds this up is safe to cut off."""
+    deadline = threading.Timer(_SECONDS_TO_STOP, os._exit, [128 + number])
+    deadline.daemon = True
+    deadline.start()
+    with suppress(OSError):  # not `print`, which the signal may have interrupted
+        os.write(2, b"\nStopped. Run the same command again to resume.\n")
+    sys.exit(128 + number)

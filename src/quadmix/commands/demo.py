@@ -9,7 +9,7 @@ from quadmix.commands.run import run
 from quadmix.demo_text import library_documents, reference_items
 from quadmix.experiment.folder import RunFolder
 from quadmix.progress import log
-from quadmix.storage import atomic, cache_dir, fingerprint, to_json
+from quadmix.storage import atomic, cache_dir, fingerprint, locked, to_json
 
 _DOMAINS = 6
 # Each criterion adds an arm to the verdict, so the demo takes one score of each kind.
@@ -38,11 +38,13 @@ def demo(
     log.info("Choosing text from Python's standard library, to predict its language reference.")
     files = {"python-library.jsonl": library_documents(), "python-reference.jsonl": reference_items()}
     folder = cache_dir() / "demo" / fingerprint(files)
-    for name, rows in files.items():
-        if not (folder / name).exists():  # written again, it would count as a changed corpus
-            with atomic(folder / name) as partial:
-                partial.write_bytes(b"".join(to_json(row, 0) + b"\n" for row in rows))
     corpus, target = (folder / name for name in files)
     shared: dict[str, Any] = {"val_set": target, "tokenizer": tokenizer, "seed": seed, "workers": workers}
-    annotated = annotate(corpus, folder / f"annotated-{fingerprint(tokenizer, seed)}", domains=_DOMAINS, **shared)
+    with locked(folder, wait=True):  # demos in different folders share these files
+        for name, rows in files.items():
+            path, content = folder / name, b"".join(to_json(row, 0) + b"\n" for row in rows)
+            if not path.exists() or path.read_bytes() != content:  # written again, it would count as a changed corpus
+                with atomic(path) as partial:
+                    partial.write_bytes(content)
+        annotated = annotate(corpus, folder / f"annotated-{fingerprint(tokenizer, seed)}", domains=_DOMAINS, **shared)
     return run(annotated["path"], output, domain=annotated["domain"], **shared | _SIZES | options)

@@ -7,7 +7,7 @@ from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
-from quadmix.experiment.folder import DESCRIPTION, RESULT, RunFolder
+from quadmix.experiment.folder import DESCRIPTION, RunFolder
 from quadmix.experiment.settings import Settings
 from quadmix.progress import log
 from quadmix.proxy.device import choose_device
@@ -38,13 +38,15 @@ def rescore(
     earlier, folder = RunFolder(Path(run).resolve()), RunFolder(Path(output).resolve())
     if folder == earlier:
         raise QuadmixError(f"rescore would overwrite the result in {run}. Give another folder to -o.")
-    before, description = earlier.read(RESULT), earlier.read(DESCRIPTION)
+    before, description, evidence = earlier.read_finished(DESCRIPTION, EVIDENCE)
     given = {name: value for name, value in changes.items() if value is not None}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in given else {}
     settings = Settings(**description["settings"] | reset | given)
     with open_executor(workers, ray) as executor:
         device = choose_device(device, executor, bool(ray))
         lab = pipeline.prepare(CorpusSpec.from_json(description["corpus"]), settings, folder, executor, device)
+        if description["corpus_key"] != pipeline.corpus_key(lab.index):
+            raise QuadmixError(f"The corpus has changed since the proxies in {run} were trained. Start a new run.")
         if "val_set" in given and (overlapping := lab.index.contaminated_documents):
             log.warning(
                 "%d documents overlap this validation set. The verdict and the dataset leave them out, but the saved "
@@ -52,6 +54,6 @@ def rescore(
                 overlapping,
                 before["val_set"]["name"],
             )
-        commands = earlier.read(EVIDENCE)["commands"] if (earlier.path / EVIDENCE).exists() else []
+        commands = evidence["commands"]
         commands.append(command_line("rescore", [run], given | {"device": device, "ray": ray, "output": output}))
-        return pipeline.conduct(lab, earlier, commands)
+        return pipeline.conduct(lab, pipeline.Earlier(earlier, before), commands)

@@ -7,6 +7,7 @@ from typing import Any
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.storage import locked
 from quadmix.valset import describe
 from quadmix.valset.export import check_formats, export, write_card
 from quadmix.valset.load import Names, as_list, load_valset
@@ -44,8 +45,9 @@ def build_valset(
     )
     summary = describe.summarise(valset) | {"faults": describe.faults(valset)}
     inputs = [Path(name).resolve() for name in as_list(sets) + as_list(input or [])]
-    paths = export(valset, Path(output_dir), formats, inputs)
-    card = None if formats == ["valset"] else os.fspath(write_card(valset, summary, paths))
+    with locked(Path(output_dir)):
+        paths = export(valset, Path(output_dir), formats, inputs)
+        card = None if formats == ["valset"] else os.fspath(write_card(valset, summary, paths))
     files = {kind: os.fspath(path) for kind, path in paths.items()}
     return {"path": files[formats[0]], "files": files, "card": card} | summary
 

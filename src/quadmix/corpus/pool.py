@@ -1,6 +1,7 @@
 """The pool: a uniform sample of the corpus, tokenised once into memory-mapped files that all proxies share."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.progress import progress
-from quadmix.storage import atomic, fingerprint, read_json, write_json
+from quadmix.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 1
@@ -36,20 +37,22 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
     folder = Path(folder).absolute()
     key = fingerprint(VERSION, index.fingerprint, float(start), float(stop), seed)
     manifest = folder / "pool.json"
-    if manifest.exists() and read_json(manifest).get("key") == key:
-        return open_pool(folder)
+    with suppress(QuadmixError):  # an absent or damaged pool is built again
+        if read_json(manifest).get("key") == key:
+            return open_pool(folder)
     manifest.unlink(missing_ok=True)
+    sync_folder(folder)
+    remove_tree(pieces := folder / ".pieces")
 
     tables = list(executor.map(partial(_choose, index, start, stop, seed), range(len(index.parts))))
     arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _FIELDS}
     arrays["draw"] = uniform(arrays["key"], seed, "pool")
     arrays["offsets"] = np.concatenate([[0], np.cumsum(arrays["tokens"], dtype=np.int64)])
     for name, array in arrays.items():
-        with atomic(folder / f"pool.{name}.npy") as path, path.open("wb") as file:
-            np.save(file, array)
+        save_array(folder / f"pool.{name}.npy", array)
 
     # Each job writes a file of its own, because writes to one file from several machines are not safe on NFS.
-    jobs = [(number, table.row, folder / f".pool.{key}.{number}") for number, table in enumerate(tables) if len(table)]
+    jobs = [(number, table.row, pieces / str(number)) for number, table in enumerate(tables) if len(table)]
     with (
         progress("Tokenising the pool", arrays["offsets"][-1]) as advance,
         atomic(folder / "pool.bin") as path,
@@ -62,6 +65,8 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
                 shutil.copyfileobj(source, store, 1 << 22)
             piece.unlink()
             advance(count)
+    remove_tree(pieces)
+    sync_folder(folder)
     description = {
         "domains": index.domains,
         "criteria": index.criteria,
@@ -83,7 +88,7 @@ def open_pool(folder: Path) -> Pool:
         count, dtype = int(offsets[-1]), manifest["dtype"]
         tokens = np.memmap(folder / "pool.bin", dtype, "r", shape=(count,)) if count else np.empty(0, dtype)
     except (OSError, ValueError, EOFError) as error:
-        raise QuadmixError(f"The pool in {folder} is damaged ({error}). Delete its pool.json and run again.") from None
+        raise QuadmixError(f"The pool in {folder} is damaged ({error}). Run the command again.") from None
     table = DocumentTable(**arrays, domains=tuple(manifest["domains"]), criteria=tuple(manifest["criteria"]))
     return Pool(table, tokens, offsets, draw, folder)
 
@@ -99,7 +104,7 @@ def _choose(index: CorpusIndex, start: float, stop: float, seed: int, number: in
 def _tokenize(index: CorpusIndex, job: tuple[int, NDArray[np.int64], Path]) -> int:
     number, rows, piece = job
     count = 0
-    with atomic(piece) as path, path.open("wb") as file:
+    with atomic(piece, durable=False) as path, path.open("wb") as file:
         for batch in index.read(number, rows, [index.spec.text]):
             tokens, _ = tokenize(index.texts(batch), index.tokenizer)
             file.write(tokens.data)

@@ -4,24 +4,23 @@ Work goes on in a hidden folder. The manifest is removed first and written last,
 """
 
 import hashlib
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
-from filelock import FileLock, Timeout
+import pyarrow as pa
 
 from quadmix.dataset.formats import FORMATS
 from quadmix.errors import QuadmixError
-from quadmix.storage import read_json, write_json
+from quadmix.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
 
 VERSION = 1
 MANIFEST = "_manifest.json"  # Arrow, Spark and the corpus reader pass over names that begin with _
 CONTAMINATED = "_contaminated.json"
 _DATASET = "dataset"  # the kind of output, where a manifest names no other
 _WORK = ".quadmix-work"
-_LOCK = ".quadmix-lock"
 _JOURNAL = "journal.json"  # names the files that are ours while there is no manifest
 _DATA_SUFFIXES = tuple({suffix for entry in FORMATS.values() for suffix in entry.suffixes})
 
@@ -30,13 +29,16 @@ _DATA_SUFFIXES = tuple({suffix for entry in FORMATS.values() for suffix in entry
 def claimed(folder: Path, kind: str = _DATASET) -> Iterator[None]:
     """Hold the folder against other commands."""
     check_folder(folder, kind)
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        held = FileLock(folder / _LOCK).acquire(blocking=False)
-    except Timeout:
-        raise QuadmixError(f"Another command is writing {folder}. Wait for it, or choose another folder.") from None
-    with held:
-        yield
+    with locked(folder):
+        resumed = (folder / _WORK).exists()
+        try:
+            yield
+        except (pa.ArrowInvalid, pa.ArrowIOError, EOFError, BadZipFile) as error:
+            if not resumed or isinstance(error, QuadmixError) or getattr(error, "errno", None):
+                raise
+            raise QuadmixError(
+                f"The unfinished work in {folder / _WORK} cannot be read ({error}). Delete that folder and run again."
+            ) from error
 
 
 def check_folder(folder: Path, kind: str = _DATASET) -> None:
@@ -63,7 +65,8 @@ def current_manifest(folder: Path, key: str) -> dict[str, Any] | None:
             return None
         if path.stat().st_mtime_ns > written and describe_file(path)["sha256"] != entry["sha256"]:
             return None
-    shutil.rmtree(folder / _WORK, ignore_errors=True)
+    with suppress(OSError):
+        remove_tree(folder / _WORK)
     return manifest
 
 
@@ -71,9 +74,21 @@ def work_folder(folder: Path, key: str) -> Path:
     """Where the output named `key` is put together. What an interrupted command left of that output is kept."""
     for other in (folder / _WORK).glob("*/"):
         if other.name != key:
-            shutil.rmtree(other)
-    (folder / _WORK / key).mkdir(parents=True, exist_ok=True)
-    return folder / _WORK / key
+            remove_tree(other)
+    work = folder / _WORK / key
+    with naming_full_disk(folder):
+        work.mkdir(parents=True, exist_ok=True)
+    for path in work.iterdir():
+        if path.is_file() and (path.name.startswith(".") or _is_damaged(path)):
+            path.unlink(missing_ok=True)  # every job does again what it finds missing
+    return work
+
+
+def _is_damaged(path: Path) -> bool:
+    try:
+        return not path.stat().st_size or (path.suffix == ".json" and read_json(path) is None)
+    except QuadmixError:
+        return True
 
 
 def describe_file(path: Path) -> dict[str, Any]:
@@ -85,15 +100,24 @@ def describe_file(path: Path) -> dict[str, Any]:
 def publish(folder: Path, work: Path, manifest: dict[str, Any]) -> None:
     """Replace the folder's dataset with the manifest's files, which lie in `work`."""
     check_folder(folder, manifest.get("kind", _DATASET))
+    for entry in manifest["files"]:
+        if (path := work / entry["name"]).stat().st_size != entry["bytes"]:
+            path.unlink()
+            raise QuadmixError(f"{path} was damaged after it was written. Run the command again to replace it.")
     old, new = _owned(folder), [entry["name"] for entry in manifest["files"]]
+    write_json(work / MANIFEST, manifest)  # first, so that a full disk leaves the old dataset whole
     write_json(folder / _WORK / _JOURNAL, sorted({*old, *new}))
-    for name in [MANIFEST, *old]:
+    sync_folder(folder / _WORK)
+    (folder / MANIFEST).unlink(missing_ok=True)
+    sync_folder(folder)
+    for name in old:
         (folder / name).unlink(missing_ok=True)
     for name in new:
         (work / name).replace(folder / name)
-    write_json(work / MANIFEST, manifest)
+    sync_folder(folder)
     (work / MANIFEST).replace(folder / MANIFEST)
-    shutil.rmtree(folder / _WORK)
+    sync_folder(folder)
+    remove_tree(folder / _WORK)
 
 
 def _manifest(folder: Path) -> dict[str, Any] | None:

@@ -1,5 +1,6 @@
 """What both back ends share."""
 
+import re
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 ATTEMPTS = 3  # at a job whose worker dies
 LOOK_AHEAD = 2  # jobs begun and not yet taken by the caller, per worker
 
+_GPU_MEMORY = re.compile("out of memory|ALLOC_FAILED")  # as the driver and cuBLAS put it
 _this_thread = threading.local()
 
 
@@ -57,4 +59,16 @@ def run_model_job(function: Callable[[Job], Result], job: Job) -> Result:
     import torch
 
     torch.set_num_threads(1)
-    return function(job)
+    try:
+        return function(job)
+    except (RuntimeError, MemoryError) as error:
+        reason = str(error).strip().partition("\n")[0]
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in reason:
+            fault = "The machine ran out of memory. Give fewer --workers"
+        elif isinstance(error, torch.OutOfMemoryError) or _GPU_MEMORY.search(reason):
+            fault = "The GPU ran out of memory. Free it or choose a smaller --proxy"
+        elif "CUDA" in reason:
+            fault = f"The GPU failed ({reason}). Check it"
+        else:
+            raise
+        raise QuadmixError(f"{fault}, and run the command again; finished work is kept.") from error

@@ -23,8 +23,9 @@ def gather_evidence(lab: Lab, chosen: Recipe, verdict: dict[str, Any], manifest:
         return np.array([np.load(folder.proxy(key) / name) for key in verdict["arms"][arm]["proxies"]])
 
     def census() -> dict[str, Any]:
-        scratch = folder.path / ".census"
-        return take_census(lab.index, chosen, lab.executor, scratch, tokens=lab.plan.tokens, seed=lab.settings.seed)
+        return take_census(
+            lab.index, chosen, lab.executor, folder.scratch, tokens=lab.plan.tokens, seed=lab.settings.seed
+        )
 
     return {
         "quadmix": version("quadmix"),

@@ -1,5 +1,6 @@
 """A planned run's two stages, the search and the verdict, as rounds of proxies."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from quadmix.corpus.index import CorpusIndex
@@ -16,7 +18,7 @@ from quadmix.experiment.folder import VERSION, RunFolder
 from quadmix.experiment.plan import Plan, Proxy, Window
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
-from quadmix.experiment.trials import Trial, run_trials
+from quadmix.experiment.trials import Trial, are_sound, run_trials, too_many_diverged
 from quadmix.mixtures.validation import agreement
 from quadmix.progress import log
 from quadmix.recipe.documents import Documents
@@ -32,6 +34,7 @@ from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, judge
 from quadmix.storage import fingerprint, read_json
 
 _SCREEN_TOKENS = 200_000_000  # of the pool, for the count model
+_SEED_ATTEMPTS = 4  # at each of the verdict's seeds
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,14 @@ class Lab:
                 repeats = [self._search_trial(trial.recipe, turn) for turn, trial in repeated]
                 run_trials(trials + repeats, self.executor, f"Proxies, round {number} of {len(sizes)}")
         by_strategy = run_trials(trials + repeats, self.executor, "Scoring the saved proxies")
+        sound, measured = are_sound(by_strategy), trials + repeats
+        diverged = [
+            *(earlier["diverged"] if earlier else ()),
+            *(measured[i].folder.name for i in np.flatnonzero(~sound)),
+        ]
+        first, again = _usable(sound, len(trials))
+        trials, repeats = [measured[i] for i in first], [measured[i] for i in again]
+        by_strategy = [runs[first + again] for runs in by_strategy]
 
         def recommend() -> dict[str, Any]:
             log.info("Fitting %d proxies and choosing a recipe.", len(trials))
@@ -81,6 +92,7 @@ class Lab:
                 for trial, loss, prediction in zip(trials, losses.tolist(), found["predicted"], strict=True)
             },
             "repeats": [trial.folder.name for trial in repeats],
+            "diverged": diverged,
             "cross_validation": agreement(predicted, losses),
             **found["notes"],
             "signal_and_noise": {
@@ -88,24 +100,38 @@ class Lab:
                 for (name, valset), runs in zip(self.target.strategies.items(), by_strategy, strict=True)
             },
         }
-        return {RECOMMENDED: Recipe.from_json(found["recipe"]), BEST_MEASURED: trials[losses.argmin()].recipe}, record
+        contenders = {RECOMMENDED: Recipe.from_json(found["recipe"])}
+        # The saved recipes kept to the limits of their own run, which may not be today's.
+        recheck = earlier and (self.settings.min_share or self.settings.max_share)
+        if allowed := [i for i, trial in enumerate(trials) if not recheck or self.space.allows(trial.recipe)]:
+            contenders[BEST_MEASURED] = trials[min(allowed, key=losses.__getitem__)].recipe
+        return contenders, record
 
     def verdict(self, contenders: dict[str, Recipe]) -> tuple[Recipe, dict[str, Any]]:
         """The recipe to write, and the verdict behind it."""
         pool, held_out = self.pool("verdict", self.plan.verdict_span), self.target.held_out
         arms = contenders | baselines(self.space, Documents.from_table(pool.table, self.settings.seed))
         valsets = [self.folder.keep_valset(held_out)]
-        trials = [
-            self.trial(recipe, 100 + turn, self.plan.verdict_proxy, pool, window, valsets)
-            for turn, window in enumerate(self.plan.verdict_windows)
-            for recipe in arms.values()
-        ]
-        losses = run_trials(trials, self.executor, "Verdict")[0].reshape(-1, len(arms), len(held_out)).swapaxes(0, 1)
+        # A diverged proxy costs every arm that seed, so that the arms are still compared on the same ones.
+        proxy, windows = self.plan.verdict_proxy, self.plan.verdict_windows
+        turns, diverged = 100 + np.arange(len(windows)), Counter[str]()
+        for _ in range(_SEED_ATTEMPTS):
+            seeds = zip(turns.tolist(), windows, strict=True)
+            trials = [self.trial(arm, turn, proxy, pool, at, valsets) for turn, at in seeds for arm in arms.values()]
+            (losses,) = run_trials(trials, self.executor, "Verdict")
+            if not (failed := ~are_sound([losses]).reshape(len(windows), len(arms))).any():
+                break
+            diverged.update(list(arms)[place] for place in np.nonzero(failed)[1])
+            turns += len(windows) * failed.any(1)
+        else:
+            raise too_many_diverged()
+        losses = losses.reshape(-1, len(arms), len(held_out)).swapaxes(0, 1)
         weights = self.target.objective.document_weights(held_out)
         verdict = judge(dict(zip(arms, losses, strict=True)), held_out, weights)
         for place, arm in enumerate(verdict["arms"].values()):
             arm["proxies"] = [trial.folder.name for trial in trials[place :: len(arms)]]
-        return arms[verdict["chosen"]], verdict | {"documents": len(held_out), "unseen_share": self.plan.unseen_share}
+        verdict |= {"documents": len(held_out), "unseen_share": self.plan.unseen_share, "diverged": dict(diverged)}
+        return arms[verdict["chosen"]], verdict
 
     def _propose(self, trials: list[Trial], count: int) -> list[Recipe]:
         def propose() -> list[dict[str, Any]]:
@@ -118,8 +144,11 @@ class Lab:
         return [Recipe.from_json(recipe) for recipe in self.folder.remember(self._step_key(count, trials), propose)]
 
     def _measured(self, trials: list[Trial]) -> Measured:
-        losses = run_trials(trials, self.executor, "Proxies")[0] if trials else np.empty(0)
-        return Measured([trial.recipe for trial in trials], task_losses(self.target.search, losses))
+        if not trials:
+            return Measured([], task_losses(self.target.search, np.empty(0)))
+        losses = run_trials(trials, self.executor, "Proxies")
+        sound = np.flatnonzero(are_sound(losses))
+        return Measured([trials[i].recipe for i in sound], task_losses(self.target.search, losses[0][sound]))
 
     def _random(self, trials: list[Trial]) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, len(trials)])
@@ -193,3 +222,15 @@ class Lab:
             valsets=tuple(valsets),
             device=self.device,
         )
+
+
+def _usable(sound: NDArray[np.bool_], recipes: int) -> tuple[list[int], list[int]]:
+    """`sound` covers the recipes' proxies, then repeats of the first few. Returns the places to keep among each.
+
+    Recipes whose two proxies are both sound come first, so that repeat i is still of recipe i.
+    """
+    paired = [i for i in range(len(sound) - recipes) if sound[i] and sound[recipes + i]]
+    first = paired + [i for i in range(recipes) if sound[i] and i not in paired]
+    if not paired or len(first) < min(2, recipes):
+        raise too_many_diverged()
+    return first, [recipes + i for i in paired]

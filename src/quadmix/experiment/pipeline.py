@@ -2,29 +2,39 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 
-from quadmix.corpus.index import index_corpus
+from quadmix.corpus.index import CorpusIndex, index_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.write import check_folder, check_format, write_dataset
 from quadmix.execution import Executor
 from quadmix.experiment.estimate import estimate_cost
 from quadmix.experiment.evidence import gather_evidence
-from quadmix.experiment.folder import RESULT, RunFolder
+from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT, RunFolder
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import make_plan, scale_for
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 from quadmix.progress import log
-from quadmix.recipe.recipe import Recipe, save_recipe
+from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
 from quadmix.search.space import Space
 from quadmix.sizes import format_size, parse_size
-from quadmix.storage import to_json, write_json
+from quadmix.storage import fingerprint, to_json
 from quadmix.tokenizer import load_tokenizer
+
+
+class Earlier(NamedTuple):
+    folder: RunFolder
+    result: dict[str, Any]
+
+
+def corpus_key(index: CorpusIndex) -> str:
+    """Changes with the shards' sizes and first texts, but not when they are merely copied or touched."""
+    return fingerprint([(str(part.identity), part.shard.size, part.stop) for part in index.parts if part.last])
 
 
 def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str) -> Lab:
@@ -52,38 +62,48 @@ def dry_run(lab: Lab) -> dict[str, Any]:
     return _describe(lab) | {"estimate": estimate_cost(lab)}
 
 
-def conduct(lab: Lab, earlier: RunFolder | None = None, commands: Sequence[str] = ()) -> dict[str, Any]:
+def conduct(lab: Lab, earlier: Earlier | None = None, commands: Sequence[str] = ()) -> dict[str, Any]:
     """Do what the folder lacks. With an `earlier` run, its proxies take the place of a new search.
 
     `commands` are the shell commands that the report gives to reproduce the run.
     """
     folder, plan, settings = lab.folder, lab.plan, lab.settings
-    before = earlier.read(RESULT) if earlier else None
-    with folder.claim({"corpus": lab.index.spec.to_json(), "settings": settings.anchored()}):
-        (folder.path / PAGE).unlink(missing_ok=True)  # it must not outlast the dataset that it describes
+    before = earlier.result if earlier else None
+    corpus = {"corpus": lab.index.spec.to_json(), "corpus_key": corpus_key(lab.index)}
+    with folder.claim(corpus | {"settings": settings.anchored()}):
         log.info(
             "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
             *map(format_size, (plan.tokens, lab.index.domain_tokens.sum())),
             *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), lab.device),
         )
         if earlier:
-            folder.adopt_proxies(earlier)
-        held_out = folder.path / "held_out_ids.json"
-        write_json(held_out, lab.target.held_out.ids())
+            folder.adopt_proxies(earlier.folder)
+        held_out = folder.hand_out(HELD_OUT, lab.target.held_out.ids())
         contenders, search = lab.search(before["search"] if before else None)
         chosen, verdict = lab.verdict(contenders)
+        verdict["summary"] += _divergence_note(search["diverged"], verdict["diverged"])
 
         options: dict[str, Any] = {"tokens": plan.tokens, "format": settings.format, "seed": settings.seed}
         written = write_dataset(lab.index, chosen, folder.path / "dataset", lab.executor, **options)
-        save_recipe(Recipe.from_json(written["recipe"]), recipe := folder.path / "recipe.json")
+        recipe = folder.hand_out(RECIPE, Recipe.from_json(written["recipe"]).to_json())
         paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / PAGE, "held_out_ids": held_out}
         result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
         result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
         result |= _describe(lab)
         origin = {"commands": list(commands), "rescored_from": before["val_set"]["name"] if before else None}
         evidence = folder.write(EVIDENCE, origin | gather_evidence(lab, chosen, verdict, written))
+        folder.check_own(PAGE)
         write_page(folder.path / PAGE, orjson.loads(to_json(result)), evidence)  # as `report` will read it
         return folder.write(RESULT, result)
+
+
+def _divergence_note(in_search: list[str], in_verdict: dict[str, int]) -> str:
+    """It is part of the summary, so that the verdict is never shown without it."""
+    note = f" {len(in_search)} of the search's proxies diverged, and the fit is without them." if in_search else ""
+    if in_verdict:
+        arms = ", ".join(f"{count} of {arm}" for arm, count in in_verdict.items())
+        note += f" Proxies of the verdict diverged ({arms}); each such seed was replaced for every arm."
+    return note
 
 
 def _with_shares(domains: dict[str, dict[str, int]]) -> dict[str, dict[str, float]]:

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.plan import Proxy, Window
-from quadmix.progress import progress
+from quadmix.progress import log, progress
 from quadmix.recipe.recipe import Recipe
 
 
@@ -27,24 +28,53 @@ class Trial:
     device: str
 
     def losses_file(self, valset: Path) -> Path:
-        """Each document's loss, in the set's order."""
+        """Each document's loss, in the set's order. All are NaN if the proxy diverged."""
         return self.folder / f"losses-{valset.stem}.npy"
 
     @property
     def unscored(self) -> list[Path]:
-        return [valset for valset in self.valsets if not self.losses_file(valset).exists()]
+        return [valset for valset in self.valsets if not _is_whole(self.losses_file(valset))]
+
+
+def _is_whole(losses: Path) -> bool:
+    try:
+        np.load(losses, mmap_mode="r")  # it reads the header alone, and checks the file's length
+    except (OSError, ValueError, EOFError):
+        return False
+    return True
+
+
+def are_sound(losses: Sequence[NDArray[np.float64]]) -> NDArray[np.bool_]:
+    """[trials], from what `run_trials` returns: false for a proxy that diverged."""
+    return np.all([np.isfinite(runs).all(1) for runs in losses], axis=0)
+
+
+def too_many_diverged() -> QuadmixError:
+    return QuadmixError(
+        "Too many proxies diverged for the rest to be trusted: their losses are not finite, or have blown up. "
+        "Check the device, and run the command again with another --seed or with --softmax exact."
+    )
 
 
 def run_trials(trials: Sequence[Trial], executor: Executor, description: str) -> list[NDArray[np.float64]]:
     """Finish the trials that are not finished. Returns [trials, documents] for each of their validation sets."""
+    tolerated = max(2, len(trials) // 4)
     if waiting := list({trial.folder: trial for trial in trials if trial.unscored}.values()):
+        diverged = 0
         with progress(description, len(waiting)) as advance:
-            for _ in executor.map_models(_work, waiting, waiting[0].device):
+            for sound in executor.map_models(_work, waiting, waiting[0].device):
                 advance(1)
-    return [np.array([np.load(trial.losses_file(valset)) for trial in trials]) for valset in trials[0].valsets]
+                if not sound:
+                    log.warning("A proxy diverged. It is left out, and counted in the result.")
+                    if (diverged := diverged + 1) > tolerated:
+                        raise too_many_diverged()
+    losses = [np.array([np.load(trial.losses_file(valset)) for trial in trials]) for valset in trials[0].valsets]
+    if (~are_sound(losses)).sum() > tolerated:
+        raise too_many_diverged()
+    return losses
 
 
-def _work(trial: Trial) -> None:
+def _work(trial: Trial) -> bool:
     from quadmix.experiment.worker import run_trial  # only workers pay for importing PyTorch
 
-    run_trial(trial)
+    return run_trial(trial)

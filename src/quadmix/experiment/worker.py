@@ -21,27 +21,34 @@ from quadmix.proxy.stream import draw_stream
 from quadmix.proxy.train import batch_rows, train
 from quadmix.recipe.budget import UnreachableBudget
 from quadmix.recipe.documents import Documents
-from quadmix.storage import atomic, write_json
+from quadmix.storage import save_array, write_json
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.losses import document_losses
 from quadmix.valset.store import read_valset
 from quadmix.valset.valset import ValSet
 
 
-def run_trial(trial: Trial) -> None:
-    try:
-        saved = (trial.folder / "config.json").exists()  # the last file of a checkpoint to be written
-        model = (load_checkpoint(trial.folder) if saved else None) or _train(trial)
-        for path in trial.unscored:
-            valset = read_valset(path)
-            losses = _finite(document_losses(valset, token_losses(model, valset, trial.device)), trial)
-            with atomic(trial.losses_file(path)) as partial, partial.open("wb") as file:
-                np.save(file, losses)
-    except torch.OutOfMemoryError:
-        raise QuadmixError("The GPU ran out of memory. Free it, or choose a smaller --proxy, and run again.") from None
+def run_trial(trial: Trial) -> bool:
+    """False if the proxy diverged. That is its result: at a lower learning rate, its loss would not be comparable."""
+    model, sound = _saved(trial) or _train(trial), True
+    for path in trial.unscored:
+        valset = read_valset(path)
+        losses = None if model is None else document_losses(valset, token_losses(model, valset, trial.device))
+        if losses is None or not np.isfinite(losses).all():
+            losses, sound = np.full(len(valset), np.nan), False
+        save_array(trial.losses_file(path), losses)
+    return sound
 
 
-def _train(trial: Trial) -> Llama:
+def _saved(trial: Trial) -> Llama | None:
+    """None if the checkpoint is absent or damaged."""
+    with suppress(QuadmixError):
+        return load_checkpoint(trial.folder)
+    return None
+
+
+def _train(trial: Trial) -> Llama | None:
+    """None if the loss is not finite, or ends at over twice that of a uniform guess."""
     pool, inside, documents = _open_window(
         trial.pool, (trial.pool / "pool.json").read_bytes(), trial.window, trial.seed
     )
@@ -62,7 +69,9 @@ def _train(trial: Trial) -> Llama:
     )
     model, curve = train(stream, proxy.shape, proxy.training, trial.seed, trial.device)
     record = {"recipe": trial.recipe.to_json(), "seed": trial.seed, "proxy": proxy}
-    write_json(trial.folder / "trial.json", record | {"training_loss": _finite(curve, trial)})
+    write_json(trial.folder / "trial.json", record | {"training_loss": curve})
+    if not np.isfinite(curve).all() or curve[-1 - len(curve) // 10 :].mean() > 2 * np.log(proxy.shape.vocabulary):
+        return None
     save_checkpoint(model, trial.folder, trial.tokenizer)
     return model
 
@@ -73,14 +82,6 @@ def _open_window(folder: Path, stamp: bytes, window: Window, seed: int) -> tuple
     pool = open_pool(folder)
     inside = (pool.draw >= window[0]) & (pool.draw < window[1])
     return pool, inside, Documents.from_table(pool.table, seed).take(inside)
-
-
-def _finite(losses: NDArray[np.floating], trial: Trial) -> NDArray[np.floating]:
-    if not np.isfinite(losses).all():
-        raise QuadmixError(
-            f"The loss of the proxy in {trial.folder} is not finite. Try --softmax exact or a new --seed."
-        )
-    return losses
 
 
 def time_proxy(proxy: Proxy, valsets: list[ValSet], device: str) -> float:

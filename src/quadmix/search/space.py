@@ -13,6 +13,7 @@ from quadmix.search.limits import ShareLimits
 Floats = NDArray[np.float64]
 
 _DEPTHS = (np.arange(256) + 0.5) / 256  # ranks as shares of ω
+_SLACK = 1e-4  # in a share
 _TAPER = (2.0, 2000.0)  # λω: from a slope that spans the selection to a step
 
 
@@ -53,6 +54,14 @@ class Space:
         steepness, threshold, boost, floor = self.curves(candidate).T
         parameters = (candidate.weights, steepness, threshold, boost, floor)
         return Recipe(self.domains, self.criteria, *parameters, max_repeats=self.max_repeats, scale_floor=True)
+
+    def allows(self, recipe: Recipe) -> bool:
+        """Whether a recipe of this space keeps to the limits. A domain's rate is the area under its curve."""
+        steepness, threshold, boost, floor = recipe.curves[:, :, None]
+        copies = sampling_curve(_DEPTHS * threshold, steepness, threshold, boost, floor, self.max_repeats)
+        taken = self.supply * (floor + threshold * (copies - floor)).mean(1)
+        shares = taken / taken.sum()
+        return bool(((self.limits.low - _SLACK <= shares) & (shares <= self.limits.high + _SLACK)).all())
 
     def curves(self, candidate: Candidate) -> Floats:
         """λ, ω, η and ε, [domains, 4]."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from quadmix.errors import QuadmixError
+from quadmix.errors import DiskFull, QuadmixError
 from quadmix.progress import log, progress
-from quadmix.storage import atomic, cache_dir, fingerprint
+from quadmix.storage import atomic, cache_dir, fingerprint, naming_full_disk
 
 _BUNDLE_URL = "https://karpathy-public.s3.us-west-2.amazonaws.com/eval_bundle.zip"
 _HUB_SCHEME = re.compile(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)")
@@ -96,8 +96,11 @@ def _hub_cache() -> Path:
 @contextmanager
 def _failing_clearly(address: object) -> Iterator[None]:
     try:
-        yield
-    except Exception as error:  # the Hub's, the HTTP client's and the disk's errors share no base
+        with naming_full_disk(cache_dir()):
+            yield
+    except DiskFull:
+        raise
+    except Exception as error:  # the Hub's and the HTTP client's errors share no base
         reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise QuadmixError(
             f"{address} cannot be fetched ({reason}). Check the name, the connection, HF_ENDPOINT and HF_TOKEN."

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from quadmix.errors import QuadmixError
-from quadmix.storage import atomic
+from quadmix.storage import atomic, fingerprint
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import store
 from quadmix.valset.bundle import CORE_CATEGORIES
@@ -71,9 +72,9 @@ def export(valset: ValSet, folder: Path, formats: Sequence[str], inputs: Sequenc
             raise QuadmixError(f"{path} is the input, so it is not replaced. Give another --output-dir.")
         if path.exists() and not _has_mark(path):
             raise QuadmixError(f"{path} exists, and quadmix did not write it. Move it, or give another --output-dir.")
-    for kind, path in paths.items():
-        with atomic(path) as partial:
-            FORMATS[kind].write(valset, partial)
+    with ExitStack() as stack:  # all are written before any is replaced, so a failure leaves the old set whole
+        for kind, path in paths.items():
+            FORMATS[kind].write(valset, stack.enter_context(atomic(path)))
     return paths
 
 
@@ -86,15 +87,22 @@ def _has_mark(path: Path) -> bool:
 
 
 def write_card(valset: ValSet, summary: dict[str, Any], paths: dict[str, Path]) -> Path:
-    """The card is README.md, unless that is someone else's or another set's."""
+    """The card is README.md, unless that is someone else's, another set's, or has been edited."""
     name, folder = valset.metadata["name"], next(iter(paths.values())).parent
-    mark = f"<!-- {store.MARK}: {_plain(name)} -->"
+
+    def signed(card: str) -> str:
+        return f"{card}\n\n<!-- {store.MARK}: {_plain(name)} {fingerprint(card)} -->\n"
+
+    def is_ours(path: Path) -> bool:
+        text = path.read_text(encoding="utf-8", errors="replace")
+        return text == signed(text.rpartition("\n\n")[0])
+
     for path in (folder / "README.md", folder / f"{name}.README.md"):
-        if not path.exists() or mark.encode() in path.read_bytes():
+        if not path.exists() or is_ours(path):
             with atomic(path) as partial:
-                partial.write_text(f"{_card(valset, summary, paths)}\n\n{mark}\n", encoding="utf-8")
+                partial.write_text(signed(_card(valset, summary, paths)), encoding="utf-8")
             return path
-    raise QuadmixError(f"{path} exists, and quadmix did not write it. Move it, or give another --output-dir.")
+    raise QuadmixError(f"{path} exists, and is not as quadmix wrote it. Move it, or give another --output-dir.")
 
 
 def _card(valset: ValSet, summary: dict[str, Any], paths: dict[str, Path]) -> str:
