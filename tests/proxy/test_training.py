@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from benchmarks.plain import proxy as plain
+from quadmix.proxy import arithmetic, negatives
 from quadmix.proxy import train as trainer
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
@@ -34,7 +35,7 @@ def test_exact_training_follows_the_eager_baseline(tmp_path, monkeypatch, pass_t
     rates = [EXACT.learning_rate * trainer.learning_rate_factor(step, 10) for step in range(10)]
     expected = plain.eager_training(reference, np.split(rows, 10), rates)
 
-    model, losses = trainer.train(rows, SHAPE, EXACT, seed=3)
+    model, losses = trainer.train(rows, SHAPE, EXACT, seed=3, dtype=torch.float32)
     np.testing.assert_allclose(losses, expected, atol=1e-4)
     reference.save_pretrained(tmp_path / "trained")
     for ours, theirs in zip(model.parameters(), load_checkpoint(tmp_path / "trained").parameters(), strict=True):
@@ -62,19 +63,23 @@ def test_a_seed_gives_the_same_weights():
     assert not torch.equal(first.embedding, other.embedding)
 
 
-def test_the_sampled_gradients_average_to_the_exact_ones():
+@pytest.mark.parametrize("groups", [1, 3])
+def test_the_sampled_gradients_average_to_the_exact_ones(monkeypatch, groups):
+    monkeypatch.setattr(negatives, "_GROUP_TOKENS", 6 // groups)
     generator = torch.Generator().manual_seed(0)
-    hidden, weight = (torch.randn(size, generator=generator) / 2 for size in ((5, 8), (600, 8)))
-    targets = np.array([7, 3, 7, 599, 0])
+    hidden, weight = (torch.randn(size, generator=generator) / 2 for size in ((6, 8), (600, 8)))
+    targets = np.array([7, 3, 7, 599, 0, 0])
     hidden.requires_grad_(), weight.requires_grad_()
     torch.nn.functional.cross_entropy(hidden @ weight.T, torch.from_numpy(targets)).backward()
 
     sampler = NegativeSampler(np.random.default_rng(0).uniform(0.1, 1, 600), 150, seed=0)
-    for_hidden, for_weight = torch.zeros(5, 8), torch.zeros(600, 8)
+    for_hidden, for_weight = torch.zeros(6, 8), torch.zeros(600, 8)
     with torch.no_grad():
         for _ in range(1000):
             draw = map(torch.from_numpy, sampler.draw(targets))
-            for_hidden += sampled_gradients(hidden, weight, *draw, 1 / 5000, for_weight)[1]
+            for_hidden += sampled_gradients(hidden.view(groups, -1, 8), weight, *draw, 1 / 6000, for_weight)[1].view(
+                6, 8
+            )
     others = np.setdiff1d(np.arange(600), targets)
     assert (for_hidden - hidden.grad).norm() < 0.01 * hidden.grad.norm()
     assert (for_weight - weight.grad)[others].norm() < 0.1 * weight.grad[others].norm()
@@ -82,10 +87,12 @@ def test_the_sampled_gradients_average_to_the_exact_ones():
 
 def test_the_heads_bf16_arithmetic_stays_near_fp32():
     generator = torch.Generator().manual_seed(0)
-    hidden, weight, bias = (torch.randn(size, generator=generator) / 2 for size in ((300, 16), (600, 16), (600,)))
-    targets, results = torch.randint(600, (300,), generator=generator), []
+    hidden, weight, bias = (
+        torch.randn(size, generator=generator) / 2 for size in ((2, 300, 16), (2, 600, 16), (2, 600))
+    )
+    targets, results = torch.randint(600, (2, 300), generator=generator), []
     for dtype in (torch.float32, torch.bfloat16):
-        for_weight = torch.zeros(600, 16)
+        for_weight = torch.zeros(2, 600, 16)
         results.append((*softmax_gradients(hidden.to(dtype), weight, bias, targets, 0.1, for_weight), for_weight))
     for full, half in zip(*results, strict=True):
         assert (half.float() - full).norm() < 0.02 * full.norm()
@@ -96,6 +103,48 @@ def test_the_sampled_softmax_trains_like_the_exact_one():
     exact, sampled = (trainer.train(rows, SHAPE, replace(EXACT, negatives=count), 0)[1] for count in (None, 64))
     assert exact[-5:].mean() < exact[0] - 1
     assert sampled[-5:].mean() == pytest.approx(exact[-5:].mean(), abs=0.05)
+
+
+@pytest.mark.parametrize("negatives", [None, 64])
+def test_bf16_trains_like_fp32(negatives):
+    training, dtypes = replace(EXACT, negatives=negatives), (torch.float32, torch.bfloat16)
+    full, half = (trainer.train(zipf_rows(120), SHAPE, training, 0, dtype=dtype)[1] for dtype in dtypes)
+    np.testing.assert_allclose(half, full, atol=0.03)
+
+
+def test_attention_in_blocks_matches_pytorchs(monkeypatch):
+    monkeypatch.setattr(arithmetic, "_QUERY_BLOCK", 16)
+    generator = torch.Generator().manual_seed(0)
+    *parts, upstream = (torch.randn(2, 3, 41, 8, generator=generator).requires_grad_() for _ in range(4))
+    ours = arithmetic._causal_blocks(*parts)
+    theirs = torch.nn.functional.scaled_dot_product_attention(*parts, is_causal=True)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(*(torch.autograd.grad(out, parts, upstream) for out in (ours, theirs)))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("sampled", [False, True])
+def test_a_pass_never_reads_a_value_from_the_device(monkeypatch, sampled, dtype):
+    """A CUDA graph could not record it otherwise. Tensors on the meta device have no values to read."""
+    monkeypatch.setattr(negatives, "_GROUP_TOKENS", 80)
+    model, rows = Llama(SHAPE).to("meta"), zipf_rows(8)
+    for parameter in model.parameters():
+        parameter.grad = torch.zeros_like(parameter)
+    gradients, targets = [parameter.grad for parameter in model.parameters()], rows[:, 1:].ravel()
+    draw = NegativeSampler(np.ones(600), 64, 0).draw(targets) if sampled else [targets[None]]
+    arrays = (torch.from_numpy(array).to("meta") for array in (rows[:, :-1], *draw))
+    trainer.add_gradients(model, model.turns(40), dtype, torch.zeros((), device="meta"), 0.1, *arrays)
+    assert all(parameter.grad is kept for parameter, kept in zip(model.parameters(), gradients, strict=True))
+
+
+def test_one_compiled_graph_serves_every_proxy():
+    graphs = []
+    body = trainer.compiled_body(lambda graph, _: graphs.append(graph) or graph.forward)
+    stream = torch.randn(2, 40, 32, generator=torch.Generator().manual_seed(0))
+    for seed in range(2):
+        model = Llama(SHAPE, seed)
+        torch.testing.assert_close(body(model, 9 * stream, model.turns(40)), model(9 * stream, model.turns(40)))
+    assert len(graphs) == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -5,9 +5,11 @@ import math
 import torch
 from torch import Tensor
 
+from quadmix.proxy.arithmetic import product
+
 # (rows, columns) of a tile of logits. On a CPU it stays in the core's own cache; on a GPU it fills the card.
 _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
-_TRAINING_TILE_ROWS = {"cpu": 256, "cuda": 8192}
+_TRAINING_TILE_ROWS = {"cpu": 1024, "cuda": 8192}
 
 
 def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
@@ -18,12 +20,12 @@ def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: T
     centred = (weight - weight.mean(0)).mul_(math.log2(math.e))
     bias = weight.new_zeros(len(weight)) if bias is None else bias.float() - bias.float().mean()
     rows, columns = _SCORING_TILE[hidden.device.type]
-    tiles = [(tile.T, scale) for tile, scale in zip(centred.split(columns), bias.exp().split(columns), strict=True)]
+    tiles = list(zip(centred.split(columns), bias.exp().split(columns), strict=True))
     losses = hidden.new_empty(len(hidden))
     for block, wanted, out in zip(hidden.split(rows), targets.split(rows), losses.split(rows), strict=True):
         total = block.new_zeros(len(block))
         for tile, scale in tiles:
-            total.addmv_(torch.mm(block, tile).exp2_(), scale)
+            total.addmv_(product(block, tile, recurs=True).exp2_(), scale)
         out[:] = total.log_() - (block * centred[wanted]).sum(1) * math.log(2) - bias[wanted]
     for overflowed in torch.nonzero(~losses.isfinite()).flatten().split(256):
         logits = hidden[overflowed] @ centred.T * math.log(2) + bias
@@ -34,53 +36,55 @@ def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: T
 def softmax_gradients(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, scale: float, weight_gradient: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Summed cross-entropy over the classes in `weight`, and the gradient of `scale` × that for `hidden`.
+    """Summed cross-entropy, and the gradient of `scale` × that for `hidden` [groups, rows, width].
 
-    The gradient for `weight` is added to `weight_gradient`. Both come from the tile that gave the loss,
-    so no logits are kept for a backward pass.
+    Each group has classes of its own in `weight` [groups, classes, width], whose gradient is added to
+    `weight_gradient`. Both gradients come from the tile that gave the loss, so no logits are kept for a backward pass.
     """
-    weight = weight.type_as(hidden)
-    loss, hidden_gradient = weight_gradient.new_zeros(()), torch.empty_like(hidden)
-    rows = _TRAINING_TILE_ROWS[hidden.device.type]
-    buffer = hidden.new_empty(min(rows, len(hidden)), len(weight))
-    for block, wanted, out in zip(hidden.split(rows), targets.split(rows), hidden_gradient.split(rows), strict=True):
-        errors = torch.mm(block, weight.T, out=buffer[: len(block)])
+    weight, bias = weight.type_as(hidden), None if bias is None else bias.type_as(hidden)[:, None]
+    loss, hidden_gradients = weight_gradient.new_zeros(()), []
+    rows = _TRAINING_TILE_ROWS["cpu" if hidden.is_cpu else "cuda"]
+    groups = torch.arange(len(hidden), device=hidden.device)[:, None]
+    buffer = hidden.new_empty(len(hidden), min(rows, hidden.shape[1]), weight.shape[1])
+    for block, wanted in zip(hidden.split(rows, 1), targets[..., None].split(rows, 1), strict=True):
+        errors = torch.bmm(block, weight.mT, out=buffer[:, : block.shape[1]])
         if bias is not None:
             errors += bias
-        torch.softmax(errors, dim=1, out=errors)
-        right = errors.gather(1, wanted[:, None])
+        torch.softmax(errors, dim=2, out=errors)
+        right = errors.gather(2, wanted)
         loss -= right.float().clamp_min(1e-30).log().sum()
-        errors.scatter_(1, wanted[:, None], right - 1)
-        torch.mm(errors, weight, out=out)
+        # Not `scatter_`, which copies a bf16 tile to fp32 and back.
+        errors[groups, torch.arange(block.shape[1], device=block.device), wanted[..., 0]] = right[..., 0] - 1
+        hidden_gradients.append(errors @ weight)
         if errors.dtype == weight_gradient.dtype:
-            weight_gradient.addmm_(errors.T, block, alpha=scale)
-        else:  # bf16 products, summed in fp32
-            weight_gradient.add_(errors.T @ block, alpha=scale)
-    return loss, hidden_gradient.mul_(scale)
+            weight_gradient.baddbmm_(errors.mT, block, alpha=scale)
+        else:  # bf16 products, summed in fp32; as a batch of one, `errors` would be copied
+            weight_gradient.add_(errors.squeeze(0).mT @ block.squeeze(0), alpha=scale)
+    return loss, torch.cat(hidden_gradients, 1).mul_(scale)
 
 
 def sampled_gradients(
     hidden: Tensor,
     weight: Tensor,
-    classes: Tensor,
-    chances: Tensor,
     targets: Tensor,
+    classes: Tensor,
+    stands_for: Tensor,
     scale: float,
     weight_gradient: Tensor,
 ) -> tuple[Tensor, Tensor]:
-    """An estimate of `softmax_gradients` from `classes`, the last of which were drawn with these `chances`.
+    """An estimate of `softmax_gradients` over all of `weight` [vocabulary, width], from each group's `classes`.
 
-    A drawn class stands for 1 / chance classes, so the softmax's denominator is unbiased.
+    A class counts in the softmax's denominator as often as it `stands_for`, which makes the denominator unbiased.
     """
-    sure = len(classes) - len(chances)
-    rows, offsets = weight.index_select(0, classes), torch.cat([chances.new_zeros(sure), -chances.log()])
+    rows = torch.nn.functional.embedding(classes, weight)
     partial = torch.zeros_like(rows)
-    loss, hidden_gradient = softmax_gradients(hidden, rows, offsets, targets, scale, partial)
+    loss, hidden_gradient = softmax_gradients(hidden, rows, stands_for.log(), targets, scale, partial)
 
     # Adam moves a row far more for a small steady gradient than for a rare large one. So the drawn classes' total is
     # spread over all that they stand for, and each drawn row keeps only its difference from that: the mean is unmoved.
-    total = partial[sure:].sum(0)
-    shares = (weight @ hidden.float().mean(0)).index_fill_(0, classes[:sure], -1e30).softmax(0)
-    partial[sure:].addr_(shares[classes[sure:]] / chances, total, alpha=-1)
-    weight_gradient.addmm_(shares[:, None], total[None]).index_add_(0, classes, partial)
+    drawn = (stands_for > 1).float()
+    totals = drawn[:, None] @ partial  # [groups, 1, width]
+    shares = (hidden.float().mean(1) @ weight.T).scatter_add_(1, classes, (drawn - 1) * 1e30).softmax(1)
+    partial.addcmul_((shares.gather(1, classes) * stands_for * drawn)[..., None], totals, value=-1)
+    weight_gradient.addmm_(shares.T, totals[:, 0]).index_add_(0, classes.flatten(), partial.flatten(0, 1))
     return loss, hidden_gradient

@@ -2,8 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, scaled_dot_product_attention, silu
+from torch.nn.functional import silu
 
+from quadmix.proxy.arithmetic import attend, product
 from quadmix.proxy.presets import Shape
 
 _INITIAL_DEVIATION = 0.02
@@ -11,8 +12,13 @@ _INITIAL_DEVIATION = 0.02
 
 def rotate(heads: Tensor, turns: Tensor) -> Tensor:
     """RoPE as one complex product. `heads` is [..., heads, head width], with each rotated pair side by side."""
-    pairs = torch.view_as_complex(heads.float().unflatten(-1, (-1, 2)))
-    return torch.view_as_real(pairs * turns.unsqueeze(-2)).flatten(-2).type_as(heads)
+    pairs, turns = heads.float().unflatten(-1, (-1, 2)), turns.unsqueeze(-3)
+    if torch.compiler.is_compiling():  # the compiler fuses real products only
+        (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+    else:
+        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
+    return turned.flatten(-2).type_as(heads)
 
 
 class Block(nn.Module):
@@ -31,30 +37,19 @@ class Block(nn.Module):
 
     def project(self, normed: Tensor, weight: Tensor) -> Tensor:
         """[..., width] to [..., heads, head width]."""
-        return linear(normed, weight).unflatten(-1, (self.heads, -1))
+        return product(normed, weight).unflatten(-1, (self.heads, -1))
 
     def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention. It works on each position alone."""
-        stream = stream + linear(attended.flatten(-2), self.out)
+        stream = stream + product(attended.flatten(-2), self.out)
         normed = self.mlp_norm(stream)
-        return stream + linear(silu(linear(normed, self.gate)) * linear(normed, self.up), self.down)
+        return stream + product(silu(product(normed, self.gate)) * product(normed, self.up), self.down)
 
     def forward(self, stream: Tensor, turns: Tensor) -> Tensor:
         normed = self.attention_norm(stream)
         query = rotate(self.project(normed, self.query), turns)
         key = rotate(self.project(normed, self.key), turns)
         return self.finish(stream, attend(query, key, self.project(normed, self.value)))
-
-
-def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
-    """All are [batch, positions, heads, head width]. Causal, unless `visible` [batch, queries, keys] is given."""
-    return scaled_dot_product_attention(
-        query.transpose(1, 2),
-        key.transpose(1, 2),
-        value.transpose(1, 2),
-        attn_mask=None if visible is None else visible.unsqueeze(1),
-        is_causal=visible is None,
-    ).transpose(1, 2)
 
 
 class Llama(nn.Module):
@@ -74,23 +69,21 @@ class Llama(nn.Module):
     def start_as_unigram(self, log_frequencies: Tensor) -> None:
         """Llama has no output bias, so one channel stands in: every embedding sets it alike, and the head reads it."""
         width = self.shape.width
-        constant = (
-            3 * _INITIAL_DEVIATION * width**0.5
-        )  # nine tenths of the stream's energy, so the norm barely moves it
+        # It holds nine tenths of the stream's energy, so the norm barely moves it.
+        constant = 3 * _INITIAL_DEVIATION * width**0.5
         normed = constant * (width / (constant**2 + (width - 1) * _INITIAL_DEVIATION**2)) ** 0.5
         self.embedding[:, 0] = constant
         self.head[:, 0] = (log_frequencies - log_frequencies.mean()) / normed
 
     def turns(self, length: int) -> Tensor:
-        """RoPE's unit complex numbers, [length, head width / 2]."""
+        """RoPE's cosines and sines, [length, head width / 2, 2]."""
         head_width, device = self.shape.width // self.shape.heads, self.embedding.device
         speeds = 1.0 / self.shape.rope_base ** (torch.arange(0, head_width, 2, device=device) / head_width)
         angles = torch.outer(torch.arange(length, device=device), speeds)
-        return torch.polar(torch.ones_like(angles), angles)
+        return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
-    def forward(self, stream: Tensor) -> Tensor:
+    def forward(self, stream: Tensor, turns: Tensor) -> Tensor:
         """Embedded tokens to final hidden states, both [batch, positions, width]. The head is in `head.py`."""
-        turns = self.turns(stream.shape[1])
         for block in self.blocks:
             stream = block(stream, turns)
         return self.norm(stream)

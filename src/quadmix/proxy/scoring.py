@@ -8,8 +8,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quadmix.proxy.arithmetic import attend
 from quadmix.proxy.head import exact_losses
-from quadmix.proxy.model import Block, Llama, attend, rotate
+from quadmix.proxy.model import Block, Llama, rotate
 from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
 

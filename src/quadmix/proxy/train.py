@@ -1,19 +1,23 @@
-"""Training one proxy, on a CPU in fp32 or on a GPU in bf16."""
+"""Training one proxy, by the same steps on a CPU and a GPU."""
 
 import math
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
+from quadmix.proxy.arithmetic import keep_freed_memory, training_dtype
+from quadmix.proxy.graphs import launcher
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
+from quadmix.proxy.optimiser import Optimiser, learning_rate_factor
 from quadmix.proxy.presets import Shape, Training
 
-_WARM_UP = 0.04
 _STEPS = 1000  # batches grow with the run to keep about this many, as in RegMix
 _MAX_BATCH_TOKENS = 2**20
 _PASS_TOKENS = {"cpu": 2048, "cuda": 32_768}  # per forward and backward pass
@@ -26,12 +30,6 @@ class Sequences(Protocol):
 
     def __getitem__(self, rows: slice) -> NDArray[np.integer]:
         """[rows, context + 1]: the model reads all but the last token of a row and predicts all but the first."""
-
-
-def learning_rate_factor(step: int, steps: int) -> float:
-    """Linear warm-up, then a straight line to zero, which averages out the last batches' noise."""
-    warm_up = math.ceil(_WARM_UP * steps)
-    return min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1))
 
 
 def batch_rows(rows: int, shape: Shape, training: Training) -> int:
@@ -52,65 +50,81 @@ def train(
     seed: int,
     device: str = "cpu",
     advance: Callable[[float], None] | None = None,
+    dtype: torch.dtype | None = None,
 ) -> tuple[Llama, NDArray[np.float32]]:
-    """One epoch, in the order given. Returns the model and each step's training loss."""
+    """One epoch, in the order given. Returns the model and each step's training loss.
+
+    `dtype` is that of the products, by default the device's fastest. Weights and gradients are always fp32.
+    """
+    keep_freed_memory()
     model = Llama(shape, seed).to(device)
     frequencies = unigram_frequencies(sequences, shape.vocabulary)
     if training.prior:
         model.start_as_unigram(torch.from_numpy(np.log(frequencies)))
     sampler = NegativeSampler(frequencies, training.negatives, seed) if training.negatives else None
-    parameters = list(model.parameters())
-    for parameter in parameters:
-        parameter.grad = torch.zeros_like(parameter)
-    optimiser = torch.optim.AdamW(parameters, betas=(0.9, 0.95), weight_decay=0.1, fused=True)
+    optimiser = Optimiser(model.parameters())
 
     rows, pass_rows = batch_rows(len(sequences), shape, training), max(1, _PASS_TOKENS[device] // shape.context)
     steps = math.ceil(len(sequences) / rows)
-    losses = torch.zeros(steps, device=device)
+    losses, loss = torch.zeros(steps, device=device), torch.zeros((), device=device)
+    work = partial(add_gradients, model, model.turns(shape.context), dtype or training_dtype(device), loss)
+    launch = launcher(work, device)
     for step in range(steps):
-        batch = sequences[step * rows : (step + 1) * rows].astype(np.int64)
-        scale = 1 / batch[:, 1:].size
-        for start in range(0, len(batch), pass_rows):
-            losses[step] += scale * accumulate_gradients(model, batch[start : start + pass_rows], sampler, scale)
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0, foreach=True)
-        optimiser.param_groups[0]["lr"] = training.learning_rate * learning_rate_factor(step, steps)
-        optimiser.step()
-        optimiser.zero_grad(set_to_none=False)
+        first, last = step * rows, min((step + 1) * rows, len(sequences))
+        tokens = (last - first) * shape.context
+        # The device works through its queue while the host reads the next pass and draws its classes.
+        for start in range(first, last, pass_rows):
+            batch = sequences[start : min(start + pass_rows, last)]
+            inputs, targets = batch[:, :-1].astype(np.int64), batch[:, 1:].astype(np.int64).ravel()
+            launch(1 / tokens, inputs, *(sampler.draw(targets) if sampler else [targets[None]]))
+        optimiser.step(training.learning_rate * learning_rate_factor(step, steps))
+        losses[step] = loss
+        loss.zero_()
         if advance:
-            advance(1 / scale)
+            advance(tokens)
     model.zero_grad()
     return model, losses.cpu().numpy()
 
 
-def accumulate_gradients(
-    model: Llama, rows: NDArray[np.int64], sampler: NegativeSampler | None, scale: float
-) -> torch.Tensor:
-    """Add the gradient of `scale` × the rows' summed loss to the model's. Returns that sum.
+def add_gradients(
+    model: Llama,
+    turns: Tensor,
+    dtype: torch.dtype,
+    loss: Tensor,
+    scale: float,
+    inputs: Tensor,
+    targets: Tensor,
+    *classes: Tensor,
+) -> None:
+    """Add `scale` × the summed loss of `inputs` [rows, context] to `loss`, and its gradient to the model's.
 
+    `targets` and `classes` are the sampler's draw; with no `classes`, the targets are tokens and the softmax is exact.
     Autograd sees the body alone. The embedding's gradient is added row by row, never built as a dense matrix.
     """
-    device = model.embedding.device
-    on_gpu = device.type == "cuda"
-
-    def upload(array: NDArray[np.generic]) -> torch.Tensor:
-        tensor = torch.from_numpy(array)
-        return tensor.pin_memory().to(device, non_blocking=True) if on_gpu else tensor
-
-    inputs, targets = upload(rows[:, :-1].ravel()), rows[:, 1:].ravel()
-    embedded = model.embedding.detach().index_select(0, inputs).requires_grad_()
-    with torch.autocast(device.type, torch.bfloat16, enabled=on_gpu):
-        hidden = model(embedded.unflatten(0, (len(rows), -1))).flatten(0, 1)
-    hidden = hidden.to(torch.bfloat16 if on_gpu else torch.float32)
+    embedded = torch.nn.functional.embedding(inputs, model.embedding.detach()).requires_grad_()
+    # Only a long run has full passes on a GPU, and only a long run repays the compiler.
+    body = compiled_body() if inputs.is_cuda and inputs.numel() == _PASS_TOKENS["cuda"] else Llama.forward
+    with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, dtype == torch.bfloat16, False):
+        hidden = body(model, embedded, turns).to(dtype).view(*targets.shape, -1)
 
     assert model.head.grad is not None and model.embedding.grad is not None
     with torch.no_grad():
-        if sampler is None:
-            loss, gradient = softmax_gradients(hidden, model.head, None, upload(targets), scale, model.head.grad)
+        if classes:
+            total, gradient = sampled_gradients(hidden, model.head, targets, *classes, scale, model.head.grad)
         else:
-            classes, chances, places = sampler.draw(targets)
-            draw = upload(classes), upload(chances), upload(places)
-            loss, gradient = sampled_gradients(hidden, model.head, *draw, scale, model.head.grad)
+            total, gradient = softmax_gradients(hidden, model.head[None], None, targets, scale, model.head.grad[None])
+        loss.add_(total, alpha=scale)
     hidden.backward(gradient)
     assert embedded.grad is not None
-    model.embedding.grad.index_add_(0, inputs, embedded.grad)
-    return loss
+    model.embedding.grad.index_add_(0, inputs.flatten(), embedded.grad.flatten(0, 1))
+
+
+@cache
+def compiled_body(backend: str | Callable[..., Callable[..., Tensor]] = "inductor") -> Callable[..., Tensor]:
+    """Norms, RoPE and the gate fuse, which saves trips to memory. One compilation serves all proxies of a shape."""
+    import torch._dynamo
+
+    # A machine without a C compiler then trains uncompiled.
+    return torch._dynamo.config.patch(suppress_errors=True)(
+        torch.compile(Llama.forward, dynamic=False, backend=backend)
+    )

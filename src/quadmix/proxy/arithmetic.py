@@ -1,0 +1,64 @@
+"""Matrix products and attention, each by the fastest route on its device.
+
+PyTorch's fp32 products and its CPU attention call MKL, which leaves AVX-512 unused on AMD's processors. oneDNN, which
+serves bf16 products, uses it on all.
+"""
+
+import ctypes
+import platform
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, scaled_dot_product_attention
+
+_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_WORTH_A_KERNEL = 2**26  # multiplications; oneDNN generates a kernel for each new shape, which takes a millisecond
+_QUERY_BLOCK = 256
+
+
+def training_dtype(device: str) -> torch.dtype:
+    """bf16 where the hardware has instructions for it. Emulated, it is slower than fp32."""
+    if device == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = _WIDE_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back to the system. Faulting them in again costs a fifth of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        for option in (-1, -3):  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
+            ctypes.CDLL(None).mallopt(option, 2**30)
+
+
+def product(rows: Tensor, weight: Tensor, recurs: bool = False) -> Tensor:
+    """`rows` [..., inputs] by `weight` [outputs, inputs]. `recurs` says that many products will have this shape."""
+    possible = _WIDE_ONEDNN and rows.is_cpu and not torch.is_grad_enabled()  # this route has no gradient
+    if possible and (recurs or rows.numel() * len(weight) >= _WORTH_A_KERNEL):
+        return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+    return linear(rows, weight)
+
+
+def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:
+    """All are [batch, positions, heads, head width]. Causal, unless `visible` [batch, queries, keys] is given."""
+    query, key, value = (part.transpose(1, 2) for part in (query, key, value))
+    if visible is not None:
+        return scaled_dot_product_attention(query, key, value, visible.unsqueeze(1)).transpose(1, 2)
+    if query.is_cpu and query.dtype == torch.bfloat16:
+        return _causal_blocks(query, key, value).transpose(1, 2)
+    return scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2)
+
+
+def _causal_blocks(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """Each block of queries skips the keys that follow it. Its weights are kept, which is faster than redoing them."""
+    query, key, value = (part.contiguous() for part in (query * query.shape[-1] ** -0.5, key, value))
+    future = query.new_full((_QUERY_BLOCK, _QUERY_BLOCK), -torch.inf).triu_(1)
+    attended, stop = [], 0
+    for block in query.split(_QUERY_BLOCK, dim=2):
+        size = block.shape[2]
+        stop += size
+        scores = block @ key[:, :, :stop].mT
+        scores.detach()[..., -size:] += future[:size, :size]  # a constant, so autograd need not see it
+        attended.append(scores.softmax(-1) @ value[:, :, :stop])
+    return torch.cat(attended, dim=2)
