@@ -19,6 +19,7 @@ def annotate(
     output: options.Output,
     text: options.Text = None,
     max_shards: options.MaxShards = None,
+    skip_bad_shards: options.SkipBadShards = False,
     domains: Annotated[int | None, Option(help=f"Clusters to find; 0 for none. Default: {defaults.DOMAINS}.")] = None,
     domain_model: Annotated[
         str | None, Option(metavar="[COL=]KIND:MODEL", help="Take domains from a model, or from nvidia.")

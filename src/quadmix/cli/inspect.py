@@ -2,6 +2,7 @@ from typing import Any
 
 import typer
 
+import quadmix
 from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import emit, print_table, printable
@@ -20,6 +21,7 @@ def inspect(
     quality: options.Quality = None,
     preset: options.Preset = None,
     max_shards: options.MaxShards = None,
+    skip_bad_shards: options.SkipBadShards = False,
     tokenizer: options.Tokenizer = defaults.TOKENIZER,
     seed: options.Seed = 0,
     workers: options.Workers = None,
@@ -27,21 +29,8 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a corpus's columns, domains, tokens and scores, and the flags to use."""
-    from quadmix.commands.inspect import inspect
-
-    result = inspect(
-        corpus,
-        text=text,
-        domain=domain,
-        quality=quality,
-        preset=preset,
-        max_shards=max_shards,
-        tokenizer=tokenizer,
-        seed=seed,
-        workers=workers,
-        ray=ray,
-    )
-    emit(result, as_json, _show)
+    arguments = {name: value for name, value in locals().items() if name != "as_json"}
+    emit(quadmix.inspect(**arguments), as_json, _show)
 
 
 def _show(result: dict[str, Any]) -> None:

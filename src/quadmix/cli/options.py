@@ -20,6 +20,9 @@ Domain = Annotated[str | None, Option(metavar="COL", help="The domain column. De
 Quality = Annotated[list[str] | None, Option(metavar="COL[:low]", help="A score column; :low if lower is better.")]
 Preset = Annotated[str | None, Option(help="A known corpus layout, in place of the column options.")]
 MaxShards = Annotated[int | None, Option(min=1, help="Use a seeded sample of this many shards.")]
+SkipBadShards = Annotated[
+    bool, Option("--skip-bad-shards", help="Leave out corrupt or truncated shards, and list them, instead of stopping.")
+]
 Tokens = Annotated[str | None, Option(metavar="N", help="The size of the output, such as 30B or 1.2M.")]
 
 MinShare = Annotated[list[str] | None, Option(metavar="[DOMAIN=]SHARE", help="The least share, such as web=10%.")]

@@ -21,6 +21,7 @@ def run(
     quality: options.Quality = None,
     preset: options.Preset = None,
     max_shards: options.MaxShards = None,
+    skip_bad_shards: options.SkipBadShards = False,
     val_set: options.ValSets = None,
     tokens: options.Tokens = None,
     quick: Annotated[bool, Option("--quick", help="A small proxy, few of them, and a smaller validation set.")] = False,

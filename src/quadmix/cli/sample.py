@@ -24,6 +24,7 @@ def sample(
     quality: options.Quality = None,
     preset: options.Preset = None,
     max_shards: options.MaxShards = None,
+    skip_bad_shards: options.SkipBadShards = False,
     val_set: options.ValSets = None,
     val_source: options.ValSource = None,
     eval_bundle: options.EvalBundle = None,

@@ -20,6 +20,7 @@ from quadmix.annotators.statistics import Statistics
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import Task, write_pieces
+from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.files import stat_all
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.dataset import folder as folders
@@ -39,6 +40,7 @@ def annotate(
     *,
     text: str | None = None,
     max_shards: int | None = None,
+    skip_bad_shards: bool = False,
     domains: int | None = None,
     domain_model: str | None = None,
     statistics: bool = True,
@@ -75,12 +77,15 @@ def annotate(
         options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
         annotators.append(Similarity.to(_search_texts(val_set, **options)))
     with open_executor(workers, ray) as executor:
+        if skip_bad_shards:
+            spec = without_bad_shards(spec, executor)
         device = _device(device, choices, executor, bool(ray))
         models = [choice.fetch(Options(device, model_tokens, trust_remote_code)) for choice in choices]
         annotators += models
         added, shards = _new_columns(annotators, prefix), stat_all(spec.shards)
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
         settings |= {"annotators": [annotator.settings for annotator in annotators]} | _run_options(spec, added)
+        settings["skipped_shards"] = spec.skipped_shards
         key = fingerprint(settings, [(shard.path, shard.stamp) for shard in shards])
         with folders.claimed(output, _KIND):
             if (manifest := folders.current_manifest(output, key)) is None:

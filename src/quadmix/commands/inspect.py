@@ -6,8 +6,9 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from quadmix import defaults
+from quadmix import defaults, input_limits
 from quadmix.corpus import survey
+from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
 from quadmix.execution import open_executor
@@ -21,6 +22,7 @@ def inspect(
     quality: Sequence[str] | None = None,
     preset: str | None = None,
     max_shards: int | None = None,
+    skip_bad_shards: bool = False,
     tokenizer: str = defaults.TOKENIZER,
     seed: int = 0,
     workers: int | None = None,
@@ -33,23 +35,27 @@ def inspect(
     spec = describe_corpus(
         corpus, text=text, domain=domain, quality=quality, preset=preset, max_shards=max_shards, seed=seed, quick=True
     )
-    found = survey.survey_columns(spec)
-    text, preset = text or survey.suggest_text(found), preset or spec.preset
-    if guessed := not (domain or quality or preset):
-        preset = survey.matching_preset(found)
-        if preset is None:
-            domain = survey.suggest_domain(found)
-            quality = [column.name for column in found if column.could_be == "quality"]
-    spec = with_columns(spec.shards, text=text, domain=domain, quality=quality, preset=preset)
     with open_executor(workers, ray) as executor:
-        index = index_corpus(spec, executor, tokenizer=tokenizer)
+        if skip_bad_shards:
+            spec = without_bad_shards(spec, executor)
+        found = survey.survey_columns(spec)
+        text, preset = text or survey.suggest_text(found), preset or spec.preset
+        if guessed := not (domain or quality or preset):
+            preset = survey.matching_preset(found)
+            if preset is None:
+                domain = survey.suggest_domain(found)
+                quality = [column.name for column in found if column.could_be == "quality"][: input_limits.CRITERIA]
+        layout = with_columns(spec.shards, text=text, domain=domain, quality=quality, preset=preset)
+        index = index_corpus(layout, executor, tokenizer=tokenizer)
         scores = survey.score_distributions(index, executor)
 
     options = [("--preset", preset), ("--text", text), ("--domain", domain)]
     options += [("--quality", name) for name in ([quality] if isinstance(quality, str) else quality or ())]
+    flags = [word for flag, value in options if value for word in (flag, value)]
     tokens = int(index.domain_tokens.sum())
     return {
         "shards": len(spec.shards),
+        "skipped_shards": spec.skipped_shards,
         "documents": int(index.domain_documents.sum()),
         "empty_documents": index.empty_documents,
         "tokens": tokens,
@@ -60,6 +66,6 @@ def inspect(
             for name, documents, count in zip(index.domains, index.domain_documents, index.domain_tokens, strict=True)
         },
         "scores": scores,
-        "flags": shlex.join(word for flag, value in options if value for word in (flag, value)),
+        "flags": shlex.join(flags + ["--skip-bad-shards"] * bool(spec.skipped)),
         "guessed": guessed,
     }

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
@@ -22,6 +23,7 @@ def run(
     quality: Sequence[str] | None = None,
     preset: str | None = None,
     max_shards: int | None = None,
+    skip_bad_shards: bool = False,
     dry_run: bool = False,
     device: str = "auto",
     workers: int | None = None,
@@ -38,10 +40,13 @@ def run(
     layout["max_shards"] = max_shards
     spec = describe_corpus(sources, **layout, seed=settings.seed, quick=settings.quick, exclude=folder.path)
     with open_executor(workers, ray) as executor:
+        if skip_bad_shards:
+            spec = without_bad_shards(spec, executor)
         lab = pipeline.prepare(spec, settings, folder, executor, choose_device(device, executor, bool(ray)))
         if dry_run:
             return pipeline.dry_run(lab)
         changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}
+        changed["skip_bad_shards"] = skip_bad_shards or None
         # The kind of device sets the default sizes, so the command names it.
         command = command_line("run", sources, layout | changed | {"device": lab.device, "ray": ray, "output": output})
         return pipeline.conduct(lab, commands=[command])

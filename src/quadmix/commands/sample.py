@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from quadmix import defaults
+from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import with_recipe_columns
@@ -28,6 +29,7 @@ def sample(
     quality: Sequence[str] | None = None,
     preset: str | None = None,
     max_shards: int | None = None,
+    skip_bad_shards: bool = False,
     val_set: str | Path | Sequence[str | Path] | None = None,
     val_source: str | None = None,
     eval_bundle: Path | None = None,
@@ -64,5 +66,7 @@ def sample(
             val_set, tokenizer=tokenizer, eval_bundle=eval_bundle, source=val_source, seed=seed
         ).texts()
     with open_executor(workers, ray) as executor:
+        if skip_bad_shards:
+            spec = without_bad_shards(spec, executor)
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=avoid)
         return write_dataset(index, recipe, output, executor, tokens=budget, format=format, seed=seed)

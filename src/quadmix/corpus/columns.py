@@ -9,10 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from quadmix import input_limits, spreadsheet
+from quadmix.corpus.files import reading
 from quadmix.errors import QuadmixError
 
-_NO_VALUE = ["", "na", "n/a", "#n/a", "null", "none", "-"]
-_NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)$"
+_BOOLEANS = {"true": "1", "false": "0"}
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -48,6 +49,24 @@ def leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + field.name, field.type
 
 
+def check_shape(schema: pa.Schema) -> None:
+    level, depth, count = schema.types, 0, 0
+    while level:
+        depth, count = depth + 1, count + sum(not kind.num_fields for kind in level)
+        input_limits.check_depth(depth)
+        level = [kind.field(place).type for kind in level for place in range(kind.num_fields)]
+    if count > input_limits.COLUMNS:
+        raise ValueError(f"its rows have more distinct fields than the limit of {input_limits.COLUMNS:,}")
+
+
+def check_spelling(batch: pa.RecordBatch, column: str, path: str) -> None:
+    """Rows that name a column in another letter case than the others would pass for rows without it."""
+    twins = [name for name in batch.schema.names if name.strip().lower() == column.lower()]
+    if len(twins) > 1 and not pc.and_(batch[twins[0]].is_valid(), batch[twins[1]].is_valid()).true_count:
+        spellings = " and ".join(map(repr, twins))
+        raise QuadmixError(f"{path} has some rows with each of {spellings}. Spell the field alike in all rows.")
+
+
 def no_such_column(path: str, column: str, schema: pa.Schema) -> QuadmixError:
     names = [name for name, _ in leaves(schema)]
     return QuadmixError(
@@ -72,6 +91,15 @@ def to_texts(values: pa.Array, where: str) -> pa.Array:
         raise QuadmixError(f"{where} holds {values.type}, not text. Name the text column with --text.")
     texts = values.cast(pa.large_string())
     return texts.fill_null("") if texts.null_count else texts
+
+
+def texts_of(batch: pa.RecordBatch, column: str, path: str) -> pa.Array:
+    """`to_texts` for a batch that no pass has checked yet."""
+    with reading(path):
+        texts = to_texts(get(batch, column), f"{path}: column {column!r}")
+        texts.validate(full=True)
+        input_limits.check_size(np.diff(text_buffers(texts)[1]).max(initial=0), "a text")
+    return texts
 
 
 def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
@@ -104,24 +132,15 @@ def _parse_numbers(values: pa.Array, where: str) -> pa.Array:
     try:
         return values.cast(pa.float64())
     except pa.ArrowInvalid:
-        values = pc.utf8_lower(pc.utf8_trim_whitespace(values))
-    values = pc.if_else(pc.is_in(values, pa.array(_NO_VALUE)), None, values)
-
-    def matching(pattern: str) -> int:
-        return pc.sum(pc.match_substring_regex(values, pattern), min_count=0).as_py()
-
-    # 1,234 could be a thousand. Commas are decimal only beside one that must be, and no decimal point.
-    if matching(",") > matching(r"^[+-]?[1-9]\d{0,2}(,\d{3})+$") and not matching(r"\."):
-        numbers = pc.replace_substring(values, ",", ".")
-    else:
-        numbers = values
-    numbers = pc.replace_substring_regex(pc.replace_substring_regex(numbers, "^true$", "1"), "^false$", "0")
-    if len(wrong := values.filter(pc.invert(pc.match_substring_regex(numbers, _NUMBER)))):
+        encoded = values.dictionary_encode()
+    cells = [_BOOLEANS.get(cell.strip().lower(), cell) for cell in encoded.dictionary.to_pylist()]
+    numbers = spreadsheet.parse_numbers(cells, spreadsheet.shows_decimal_commas(cells))
+    if None in numbers:
         raise QuadmixError(
-            f"{where} holds {wrong[0].as_py()[:40]!r}, which is not a plain number. "
+            f"{where} holds {cells[numbers.index(None)][:40]!r}, which is not a plain number. "
             "Write scores as 1234.5, and leave a missing one empty."
         )
-    return numbers
+    return pa.array(numbers, pa.float64()).take(encoded.indices)
 
 
 def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:

@@ -27,6 +27,17 @@ class Shard:
     copy: str | None = None  # where a remote file is kept once fetched
 
 
+class BadShard(QuadmixError):
+    """A file whose own bytes are at fault: it is corrupt, cut short or past a limit."""
+
+    def __init__(self, fault: str) -> None:
+        super().__init__(fault)
+        self.fault = fault  # names the file
+
+    def __str__(self) -> str:
+        return f"{self.fault}. Mend or remove the file, or give --skip-bad-shards to go on without its documents."
+
+
 def is_remote(path: str) -> bool:
     return "://" in path
 
@@ -42,8 +53,8 @@ def suffix(path: str) -> str:
 
 
 @contextmanager
-def reading(path: str) -> Iterator[None]:
-    """Name the file in whatever its file system or parser raises."""
+def reading(path: str, content: bool = True) -> Iterator[None]:
+    """Name the file in whatever its file system or parser raises. Without `content`, no parser is at work."""
     try:
         yield
     except (QuadmixError, MemoryError):
@@ -51,9 +62,22 @@ def reading(path: str) -> Iterator[None]:
     except FileNotFoundError:
         raise QuadmixError(f"{path} does not exist. Check the path.") from None
     except Exception as error:  # each fsspec back end has error types of its own
-        remedy = "Check the URL, the network and your credentials." if is_remote(path) else "Mend or remove the file."
-        reason = ascii(str(error))[1:-1][:300] or type(error).__name__
-        raise QuadmixError(f"{path} cannot be read ({reason}). {remedy}") from error
+        fault = f"{path} cannot be read ({_printable(str(error)[:300]).strip() or type(error).__name__})"
+        if content and _blames_content(error):
+            raise BadShard(fault) from error
+        remedy = "the URL, the network and your credentials" if is_remote(path) else "the disk and your permissions"
+        raise QuadmixError(f"{fault}. Check {remedy}.") from error
+
+
+def _printable(text: str) -> str:
+    """A parser's message may quote the file's bytes."""
+    return "".join(character if character.isprintable() else " " for character in text)
+
+
+def _blames_content(error: Exception) -> bool:
+    """Arrow reports a broken stream as a bare OSError. The system's have a number, and a network's a subclass."""
+    bare = type(error) is OSError and error.errno is None
+    return bare or isinstance(error, pa.ArrowException | ValueError | EOFError)
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -69,14 +93,14 @@ def locate(url: str) -> tuple[Any, str]:
 def forget_listings(sources: Sequence[str]) -> None:
     """fsspec keeps listings for the life of a process, which in a notebook would hide new and changed files."""
     for url in filter(is_remote, sources):
-        with reading(url):
+        with reading(url, content=False):
             locate(url)[0].invalidate_cache()
 
 
 def files_under(source: str) -> tuple[list[str], bool]:
     """The files that a file, folder or glob stands for, and whether it named a file itself."""
     source = source.removeprefix("file://")
-    with reading(source):
+    with reading(source, content=False):
         return _remote_files(source) if is_remote(source) else _local_files(Path(source).expanduser())
 
 
@@ -116,7 +140,7 @@ def _is_visible(name: str) -> bool:
 
 
 def stat(path: str) -> Shard:
-    with reading(path):
+    with reading(path, content=False):
         if not is_remote(path):
             status = Path(path).stat()
             return Shard(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
@@ -140,13 +164,16 @@ def stat_all(paths: Sequence[str]) -> list[Shard]:
 @contextmanager
 def open_shard(shard: Shard) -> Iterator[pa.NativeFile]:
     """The file's bytes, decompressed if its name says so."""
+    if shard.size == 0:  # as a failed copy leaves it; even an empty table has a header, a footer or a frame
+        raise EOFError("it has no bytes")
     if not is_remote(shard.path):
         if stat(shard.path).stamp != shard.stamp:
             raise QuadmixError(f"{shard.path} changed while it was in use. Run the command again.")
         file = pa.OSFile(shard.path)
     elif shard.copy:
         if not Path(shard.copy).exists():
-            _fetch(shard, Path(shard.copy))
+            with reading(shard.path, content=False):
+                _fetch(shard, Path(shard.copy))
         file = pa.OSFile(shard.copy)
     else:
         system, inner = locate(shard.path)

@@ -157,7 +157,7 @@ def index_corpus(
 
 
 def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
-    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=())
+    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=(), skipped=())
     source = load_tokenizer(tokenizer).path
     scores = [criterion.column for criterion in spec.quality]
     settings = [
@@ -171,7 +171,7 @@ def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJo
     runs = folder / f"{fingerprint(scan.VERSION, list(avoid))}.npy" if len(avoid) else None
     jobs = []
     for shard in stat_all(spec.shards):
-        sides = {name: sidefiles.find(shard.path, name) for name in spec.columns if sidefiles.is_side(name)}
+        sides = sidefiles.find_all(shard.path, spec.columns)
         key = fingerprint(settings, shard.path, shard.stamp, sides)
         jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, runs))
     return jobs

@@ -18,8 +18,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from quadmix import input_limits
 from quadmix.corpus import columns
-from quadmix.corpus.files import Shard, reading
+from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
 from quadmix.corpus.overlap import Runs, overlapping
@@ -34,7 +35,6 @@ from quadmix.tokenizer import load_tokenizer
 VERSION = 1  # part of every key, so files of another version are never opened
 MISSING_DOMAIN = "(missing)"
 ONLY_DOMAIN = "all"
-MAX_DOMAINS = 10_000
 PART_DOCUMENTS = 1 << 18
 PART_BYTES = 128 << 20  # of text, in a file that can seek
 _IDENTITY_TEXTS = 64
@@ -110,9 +110,9 @@ def scan_shard(job: ScanJob) -> None:
     counting = not job.counted
 
     def examine(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:
-        texts = columns.to_texts(columns.get(item[1], layout.text), f"{path}: column {layout.text!r}")
-        with reading(path):
-            texts.validate(full=True)
+        for column in own:
+            columns.check_spelling(item[1], column, path)
+        texts = columns.texts_of(item[1], layout.text, path)
         tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if counting else None
         return *item, texts, tokens, np.flatnonzero(overlapping(texts, runs)) if runs else None
 
@@ -258,5 +258,5 @@ class _Writer:
 
 
 def check_domain_count(count: int, where: str) -> None:
-    if count > MAX_DOMAINS:
-        raise QuadmixError(f"{where} has over {MAX_DOMAINS:,} distinct values. Give --domain a column of broad labels.")
+    if count > (most := input_limits.LABELS):
+        raise QuadmixError(f"{where} has over {most:,} distinct values. Give --domain a column of broad labels.")

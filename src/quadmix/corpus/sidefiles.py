@@ -5,14 +5,14 @@ cover. `@FOLDER` is a NumPy array per shard, as WebOrganizer stores them.
 """
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from quadmix.corpus import columns
-from quadmix.corpus.files import Shard, codec, locate, open_shard, reading, stat
+from quadmix.corpus.files import BadShard, Shard, codec, locate, open_shard, reading, stat
 from quadmix.corpus.formats import read_all
 from quadmix.corpus.formats.block import Request
 from quadmix.errors import QuadmixError
@@ -34,6 +34,10 @@ def without_side_files(files: list[str]) -> list[str]:
     return [file for file in files if not file.startswith(tuple(f"{root}/attributes/" for root in roots))]
 
 
+def find_all(shard: str, names: Sequence[str]) -> dict[str, Shard]:
+    return {column: find(shard, column) for column in names if is_side(column)}
+
+
 def find(shard: str, column: str) -> Shard:
     root, divider, name = shard.rpartition("/documents/")
     if not divider:
@@ -46,7 +50,7 @@ def find(shard: str, column: str) -> Shard:
     else:
         raise QuadmixError(f"{column} names no attribute. Write it as @attributes/NAME/KEY.")
     for path in candidates:
-        with reading(path):
+        with reading(path, content=False):
             system, inner = locate(path)
             if system.exists(inner):
                 return stat(path)
@@ -102,8 +106,8 @@ class SideColumn:
         means = np.bincount(document, score * (end - start), len(spans)) / np.maximum(covered, 1)
         return pa.array(means, mask=spans.is_null().to_numpy(zero_copy_only=False))
 
-    def _mismatch(self, fault: str) -> QuadmixError:
-        return QuadmixError(f"{self._path} has {fault}. A side file must match row for row; make it again.")
+    def _mismatch(self, fault: str) -> BadShard:
+        return BadShard(f"{self._path} has {fault}, and a side file must match row for row")
 
 
 def _array(file: Shard) -> Iterator[pa.RecordBatch]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from quadmix import defaults
+from quadmix import defaults, input_limits
 from quadmix.corpus import sidefiles
 from quadmix.corpus.files import codec, files_under, forget_listings, is_remote, locate, reading, suffix
 from quadmix.corpus.formats import FORMATS
@@ -29,27 +29,41 @@ class Criterion:
 
 
 @dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class CorpusSpec:
     shards: tuple[str, ...]  # absolute paths or URLs, sorted
     text: str = "text"
     domain: str | None = None
     quality: tuple[Criterion, ...] = ()
     preset: str | None = None  # set if that preset renames the domain column's labels
+    skipped: tuple[Skipped, ...] = ()  # bad shards, which are not among `shards`
     version: int = VERSION
 
     @property
     def columns(self) -> list[str]:
         return [self.text, *([self.domain] if self.domain else []), *(criterion.column for criterion in self.quality)]
 
+    @property
+    def skipped_shards(self) -> list[dict[str, str]]:
+        """As results and manifests list them."""
+        return [asdict(entry) for entry in self.skipped]
+
     def to_json(self) -> dict[str, Any]:
-        return asdict(self) | {"shards": list(self.shards), "quality": [asdict(entry) for entry in self.quality]}
+        quality = [asdict(entry) for entry in self.quality]
+        return asdict(self) | {"shards": list(self.shards), "quality": quality, "skipped": self.skipped_shards}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "CorpusSpec":
         if saved["version"] > VERSION:
             raise QuadmixError("This corpus description was written by a newer quadmix. Upgrade quadmix.")
         quality = tuple(Criterion(**entry) for entry in saved["quality"])
-        return cls(tuple(saved["shards"]), saved["text"], saved["domain"], quality, saved["preset"])
+        skipped = tuple(Skipped(**entry) for entry in saved["skipped"])
+        return cls(tuple(saved["shards"]), saved["text"], saved["domain"], quality, saved["preset"], skipped)
 
 
 def describe_corpus(
@@ -98,6 +112,8 @@ def with_columns(
 
 def _criteria(options: Sequence[str], known: dict[str, str]) -> tuple[Criterion, ...]:
     """`known` are the preset's criteria, which an option may name by criterion or by column."""
+    if len(options) > input_limits.CRITERIA:
+        raise QuadmixError(f"--quality names {len(options):,} scores. Give up to {input_limits.CRITERIA}.")
     names = {column: name for name, column in known.items()}
     criteria: list[Criterion] = []
     for option in options or known:
@@ -150,7 +166,7 @@ def _likely_shards(files: list[str]) -> list[str]:
 
 def _some_folders(url: str, count: int, seed: int) -> list[str]:
     """Sample a named corpus's folders first, since listing all its files would take minutes."""
-    with reading(url):
+    with reading(url, content=False):
         system, path = locate(url)
         entries = system.ls(path, detail=True)
     folders = sorted(system.unstrip_protocol(entry["name"]) for entry in entries if entry["type"] == "directory")

@@ -1,21 +1,26 @@
 """A recipe, its file, and how it is matched to a corpus by name."""
 
+import json
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix import defaults
+from quadmix import defaults, input_limits, spreadsheet
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
 from quadmix.storage import read_json, write_json
 
 VERSION = 1
 _KEYS = {"version", "columns", "max_repeats", "scale_epsilon", "domains"}
+_TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _SYMBOLS = {"steepness": "lambda", "threshold": "omega", "boost": "eta", "floor": "epsilon"}
 
 
@@ -91,17 +96,19 @@ class Recipe:
         stored = _fields(stored, "The recipe")
         if "sampling_params" in stored:
             stored = _from_reference(stored)
-        if "domains" not in stored:
-            raise QuadmixError('This is not a recipe: it has neither "domains" nor "sampling_params".')
         if _number(stored.get("version", VERSION), "version") > VERSION:
             raise QuadmixError(f"The recipe has version {stored['version']}, newer than {VERSION}. Upgrade quadmix.")
+        if "domains" not in stored:
+            raise QuadmixError('This is not a recipe: it has neither "domains" nor "sampling_params".')
         if unknown := sorted(stored.keys() - _KEYS):  # a misspelt setting must not pass for its default
             log.warning("The recipe has keys that mean nothing and are ignored: %s.", _listed(unknown))
         domains = {name: _fields(entry, f"Domain {name!r}") for name, entry in _named(stored["domains"], "domains")}
         if not domains:
             raise QuadmixError("The recipe names no domain. Add one.")
+        _check_count(len(domains), input_limits.LABELS, "domains")
         alphas = {name: dict(_named(entry.get("alpha"), f"alpha of {name!r}")) for name, entry in domains.items()}
         criteria = tuple(dict.fromkeys(criterion for alpha in alphas.values() for criterion in alpha))
+        _check_count(len(criteria), input_limits.CRITERIA, "criteria")
         weights = [
             [_number(alpha.get(criterion, 0), f"alpha of domain {name!r} for {criterion!r}") for criterion in criteria]
             for name, alpha in alphas.items()
@@ -110,14 +117,14 @@ class Recipe:
             part: [_number(entry.get(symbol), f"{symbol} of domain {name!r}") for name, entry in domains.items()]
             for part, symbol in _SYMBOLS.items()
         }
-        if stored.get("scale_epsilon", False) not in (True, False):
+        if (scale_floor := _TRUTHS.get(str(stored.get("scale_epsilon", False)).strip().lower())) is None:
             raise QuadmixError(f"scale_epsilon is {stored['scale_epsilon']!r}. Give true or false.")
         return cls(
             tuple(domains),
             criteria,
             np.array(weights),
             max_repeats=_number(stored.get("max_repeats", defaults.MAX_REPEATS), "max_repeats"),
-            scale_floor=bool(stored.get("scale_epsilon")),
+            scale_floor=scale_floor,
             columns=_fields(stored.get("columns", {}), "columns"),
             **curves,
         )
@@ -128,9 +135,8 @@ def save_recipe(recipe: Recipe, path: Path) -> None:
 
 
 def load_recipe(path: Path) -> Recipe:
-    stored = read_json(Path(path))
     try:
-        recipe = Recipe.from_json(stored)
+        recipe = Recipe.from_json(stored := _read(Path(path)))
     except QuadmixError as error:
         raise QuadmixError(f"{path}: {error}") from None
     with suppress(QuadmixError, KeyError, TypeError):  # the reference records its normaliser in another file
@@ -138,6 +144,31 @@ def load_recipe(path: Path) -> Recipe:
         if "sampling_params" in stored and normaliser not in ("rank", "unknown"):
             log.warning("%s was fitted on scores normalised by %r. Here they become percentiles.", path, normaliser)
     return recipe
+
+
+def _read(path: Path) -> Any:
+    """Unlike `read_json`, this sees a key that is given twice, and reads the NaN that Python writes."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(input_limits.ROW_BYTES + 1)
+        input_limits.check_size(len(data), "it")
+        input_limits.check_json_depth(data)
+        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_each_key_once)
+    except FileNotFoundError:
+        raise QuadmixError("The file does not exist. Check the path.") from None
+    except (OSError, ValueError) as error:
+        raise QuadmixError(f"The file cannot be read as UTF-8 JSON ({error}). Mend or replace it.") from None
+
+
+def _each_key_once(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+    if len(fields := dict(pairs)) < len(pairs):
+        raise QuadmixError(f"{Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice. Remove one.")
+    return fields
+
+
+def _check_count(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise QuadmixError(f"The recipe has {count:,} {what}, more than the limit of {limit:,}. Remove some.")
 
 
 def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
@@ -155,21 +186,28 @@ def _named(value: Any, what: str) -> list[tuple[str, Any]]:
 
 
 def _fields(value: Any, what: str) -> dict[str, Any]:
-    return {name.strip().lower(): entry for name, entry in _named(value, what)}
+    return _each_key_once([(name.strip().lower(), entry) for name, entry in _named(value, what)])
 
 
 def _number(value: Any, what: str) -> float:
-    try:
-        return float(value)
-    except (TypeError, ValueError):
-        raise QuadmixError(f"{what} is {'missing' if value is None else repr(value)}. Give a number.") from None
+    if isinstance(value, str):
+        number = spreadsheet.parse_numbers([value], spreadsheet.shows_decimal_commas([value]))[0]
+    else:
+        number = float(str(value)) if isinstance(value, Real) and not isinstance(value, bool) else None
+    if number is None:
+        raise QuadmixError(f"{what} is {'missing' if value is None else repr(value)}. Give a number, such as 0.5.")
+    return number
 
 
 def _places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted name is in `known`, or −1. Letter case counts only where it tells two names apart."""
     exact, taken = {name: place for place, name in enumerate(known)}, set(wanted)
-    loose = {name.strip().casefold(): place for name, place in exact.items() if name not in taken}
-    return [exact.get(name, loose.get(name.strip().casefold(), -1)) for name in wanted]
+    loose = {_loosely(name): place for name, place in exact.items() if name not in taken}
+    return [exact.get(name, loose.get(_loosely(name), -1)) for name in wanted]
+
+
+def _loosely(name: str) -> str:
+    return unicodedata.normalize("NFC", name).strip().casefold()
 
 
 def _listed(names: Sequence[str]) -> str:

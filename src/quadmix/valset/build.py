@@ -78,6 +78,8 @@ def from_bundle(path: Path, settings: Settings) -> ValSet:
 
 def from_files(files: list[Path], source: Path, settings: Settings) -> ValSet:
     """Rows without a task column go under their file's name."""
+    if empty := [file for file in files if file.is_file() and not file.stat().st_size]:
+        raise QuadmixError(f"{empty[0]} has no bytes, as after a failed copy. Replace or remove it.")
     categories: dict[str, str] = {}
     # With several files, a task's rows may lie in any of them, so an id needs the file too.
     items = chain.from_iterable(

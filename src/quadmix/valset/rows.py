@@ -1,11 +1,14 @@
 """Streaming the rows of a file of items."""
 
-import csv
 import io
+import json
+import math
+import re
 import unicodedata
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from importlib.resources.abc import Traversable
 from itertools import chain
 from pathlib import Path
@@ -14,6 +17,7 @@ from typing import IO, Any
 import ijson
 import orjson
 
+from quadmix import input_limits, spreadsheet
 from quadmix.errors import QuadmixError
 from quadmix.valset.items import Extractor, Item, Row, RowError, extractor_for
 
@@ -43,20 +47,28 @@ def read_items(
                 raise RowError("it is not an object with named fields")
             label, between, passage, side = task, delimiter, "", None
             if not extractor:
-                row = {name.strip().lower(): value for name, value in row.items()}
+                row = {name.strip().lower(): _without_nan(value) for name, value in row.items()}
                 label, between, passage, side = _describe_row(row, task, labels)
             for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
                 context, continuation, own_passage, *_, assistant_turn = item
+                input_limits.check_size(len(context) + len(continuation))
                 yield Item(context, continuation, passage or own_passage, label, name, side, assistant_turn)
     except RowError as error:
         raise QuadmixError(f"{file}, row {number}: {error}. Mend or remove the row.") from None
     except UnicodeError:
         raise QuadmixError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, ijson.JSONError, csv.Error, zipfile.BadZipFile, zlib.error) as error:
+    except (OSError, ValueError, ijson.JSONError, zipfile.BadZipFile, zlib.error) as error:
         place = f" after row {number}" if number else ""
         reason = str(error).strip().partition("\n")[0]
+        if isinstance(error, ijson.JSONError) and (word := re.search(r"[:,\[]\s*-?(NaN|Infinity)", str(error))):
+            reason = f"JSON has no {word[1]}; write null for it"
         raise QuadmixError(f"{file} cannot be read{place} ({reason}). Mend or replace it.") from None
+
+
+def _without_nan(value: Any) -> Any:
+    """pandas writes NaN for an empty cell, and it must not become the text "nan"."""
+    return None if isinstance(value, float) and math.isnan(value) else value
 
 
 class _Labels:
@@ -69,6 +81,8 @@ class _Labels:
     def task_of(self, row: Row) -> str:
         label = next((str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), "")
         label = self.spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
+        if len(self.spellings) > input_limits.LABELS:
+            raise ValueError(f"it names more tasks than the limit of {input_limits.LABELS:,}")
         if label and row.get("category"):
             self.categories.setdefault(label, str(row["category"]).strip())
         return label
@@ -116,18 +130,42 @@ def _json(stream: io.BufferedReader) -> Rows:
         stream.read(3)
     is_array = stream.peek().lstrip().startswith(b"[")
     if stream.peek().strip():
-        yield from enumerate(ijson.items(stream, "item" if is_array else "", multiple_values=True), 1)
+        limited = _LimitedJson(stream, input_limits.JsonDepth(-is_array))
+        for numbered in enumerate(ijson.items(limited, "item" if is_array else "", multiple_values=True), 1):
+            limited.row_bytes = 0
+            yield numbered
+
+
+@dataclass
+class _LimitedJson:
+    stream: IO[bytes]
+    depth: input_limits.JsonDepth
+    row_bytes: int = 0  # read since the last row ended
+
+    def read(self, size: int) -> bytes:
+        input_limits.check_size(self.row_bytes)
+        # ijson scans an unfinished string again for each piece, so the pieces of a long row grow.
+        piece = self.stream.read(size and max(size, min(self.row_bytes, input_limits.ROW_BYTES + 1 - self.row_bytes)))
+        self.depth.feed(piece)
+        self.row_bytes += len(piece)
+        return piece
 
 
 def _json_lines(stream: io.BufferedReader) -> Rows:
     if stream.peek().removeprefix(_BOM).lstrip().startswith(b"["):
         yield from _json(stream)
         return
-    for number, line in enumerate((line for line in _text(stream) if line.strip()), 1):
+    for number, line in enumerate(_filled_lines(stream), 1):
+        data = line.removeprefix("\ufeff").encode()  # joined files keep their byte-order marks
+        input_limits.check_json_depth(data)
         try:
-            yield number, orjson.loads(line)
+            row = orjson.loads(data)
         except orjson.JSONDecodeError as error:
-            raise ValueError(f"row {number} is not JSON: {error.msg}") from None
+            try:  # Python's own JSON has NaN and Infinity, which here mean no value
+                row = orjson.loads(json.dumps(json.loads(data, parse_constant=lambda _: None)))
+            except ValueError:
+                raise ValueError(f"row {number} is not JSON: {error.msg}") from None
+        yield number, row
 
 
 def _parquet(stream: io.BufferedReader) -> Rows:
@@ -138,34 +176,23 @@ def _parquet(stream: io.BufferedReader) -> Rows:
 
 
 def _table(stream: io.BufferedReader) -> Rows:
-    """CSV or TSV. The header is the first line that names known columns under some separator."""
-    csv.field_size_limit(2**31 - 1)
-    lines = _text(stream)
-    for _, line in zip(range(20), lines, strict=False):
-        for separator in sorted(",;\t|", key=line.count, reverse=True):
-            header = [name.strip().lower() for name in next(csv.reader([line], delimiter=separator), [])]
-            if _names_an_item(header):
-                # A lone column has no separator, so its commas are text.
-                separator = separator if len(header) > 1 else "\0"
-                records = csv.reader(lines, delimiter=separator, skipinitialspace=f"{separator} " in line, strict=True)
-                for number, cells in enumerate((cells for cells in records if "".join(cells).strip()), 1):
-                    yield number, _table_row(header, cells, number)
-                return
-    raise ValueError("no header names the columns text; or context and continuation; or query, choices and gold")
+    header, rows = spreadsheet.read_table(_text(stream), _names_an_item)
+    if header is None or not _names_an_item(header.names):
+        raise ValueError("no header names the columns text; or context and continuation; or query, choices and gold")
+    names = [name.lower() for name in header.names]
+    for number, (line, cells) in enumerate(rows, 1):
+        yield number, _with_lists(dict(zip(names, header.fit(line, cells), strict=True)), number)
 
 
 def _names_an_item(header: list[str]) -> bool:
     try:
-        extractor_for(dict.fromkeys(header, ""))
+        extractor_for(dict.fromkeys(map(str.lower, header), ""))
     except RowError:
         return False
     return True
 
 
-def _table_row(header: list[str], cells: list[str], number: int) -> Row:
-    if (len(cells) < len(header) and header[len(cells)]) or any(cells[len(header) :]):
-        raise ValueError(f"row {number} has {len(cells)} cells under {len(header)} names; quote text with separators")
-    row: Row = dict(zip(header, cells, strict=False))
+def _with_lists(row: Row, number: int) -> Row:
     for name in _LIST_COLUMNS:
         if name in row:
             try:
@@ -176,7 +203,11 @@ def _table_row(header: list[str], cells: list[str], number: int) -> Row:
 
 
 def _lines(stream: io.BufferedReader) -> Rows:
-    yield from enumerate(({"text": line.rstrip()} for line in _text(stream) if line.strip()), 1)
+    yield from enumerate(({"text": line.rstrip()} for line in _filled_lines(stream)), 1)
+
+
+def _filled_lines(stream: IO[bytes]) -> Iterator[str]:
+    return (line for line in input_limits.bounded_lines(_text(stream)) if not line.isspace())
 
 
 def _text(stream: IO[bytes]) -> IO[str]:

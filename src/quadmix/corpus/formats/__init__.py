@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from quadmix.corpus.columns import check_shape
 from quadmix.corpus.files import codec, reading, suffix
 from quadmix.corpus.formats.block import Block, Format, Mark, Request, Rows
 from quadmix.corpus.formats.delimited import delimited_blocks, delimited_schema
@@ -16,7 +17,7 @@ from quadmix.corpus.formats.parquet import parquet_blocks, parquet_schema
 FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), Format(parquet_blocks, seeks=True, schema=parquet_schema)),
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), Format(jsonl_blocks, seeks=True, schema=None)),
-    **dict.fromkeys((".csv", ".tsv"), Format(delimited_blocks, seeks=False, schema=delimited_schema)),
+    **dict.fromkeys((".csv", ".tsv"), Format(delimited_blocks, seeks=True, schema=delimited_schema)),
 }
 
 # Readers of files that cannot seek, paused where a part ended. Without them each part would read from the top.
@@ -32,7 +33,9 @@ def seeks(path: str) -> bool:
 def declared_schema(request: Request) -> pa.Schema | None:
     schema = FORMATS[suffix(request.shard.path)].schema
     with reading(request.shard.path):
-        return None if schema is None else schema(request)
+        if declared := schema and schema(request):
+            check_shape(declared)
+        return declared
 
 
 def read_all(request: Request) -> Generator[tuple[Mark, pa.RecordBatch]]:

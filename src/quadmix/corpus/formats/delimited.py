@@ -1,97 +1,100 @@
-"""CSV and TSV. Every cell is read as text, so that an id or a code such as 007 stays as it is."""
+"""CSV and TSV. Every cell is read as text, so that an id or a code such as 007 stays as it is.
 
-import csv
+The file is cut into blocks of whole rows here. Arrow's own streaming reader holds hundreds of megabytes ahead, cannot
+start in the middle, and takes a file that ends inside a quoted cell for a whole one.
+"""
+
 import re
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import product
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from quadmix import input_limits, spreadsheet
 from quadmix.corpus.files import open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
-from quadmix.errors import QuadmixError
-
-_SEPARATORS = ",\t;|"
-_TITLE_LINES = 20
+from quadmix.spreadsheet import Header
 
 
 def delimited_schema(request: Request) -> pa.Schema:
-    return pa.schema({name: pa.string() for name in _header(request)[2] if name})
+    header, _ = _header(request)
+    return pa.schema({name: pa.string() for name in (header.names if header else ()) if name})
 
 
 def delimited_blocks(request: Request) -> Iterator[Block]:
-    skipped, separator, names = _header(request)
-    if not names:
+    header, header_end = _header(request)
+    if header is None:
         return
-    quote = separator != "\t" or _quotes_cells(request, skipped)
-    named = [name for name in names if name]
+    cells = f"{header.cell_pattern}(?:[{header.separator}]{header.cell_pattern})*+".encode()
+    whole_rows, unfinished_row = re.compile(rb"(?:%b[\r\n])*+" % cells), re.compile(cells)
+    with open_shard(request.shard) as stream:
+        row, offset = request.start if stream.seekable() and request.start.row else Mark(0, header_end)
+        (stream.seek if stream.seekable() else stream.read)(offset)
+        data, more = b"", True
+        while more:
+            more = stream.read(max(BLOCK_BYTES, min(len(data), input_limits.ROW_BYTES + 1 - len(data))))
+            data += more or b"\n"
+            end = whole_rows.match(data).end()  # type: ignore[union-attr]
+            if batch := _parse(header, memoryview(data)[:end], row):
+                yield Block(Mark(row, offset), len(batch), partial(_load, batch))
+                row += len(batch)
+            data, offset = data[end:], offset + end
+            if data and not (more and unfinished_row.fullmatch(data)):
+                raise ValueError(spreadsheet.broken_quotes(f"row {row + 1}"))
+            input_limits.check_size(len(data), f"row {row + 1}")
+
+
+def _parse(header: Header, rows: memoryview, first: int) -> pa.RecordBatch | None:
+    """Without the rows that are blank, or the header again."""
+    if header.padded:
+        cell = f"(?<![^{header.separator}\r\n]) *+({header.cell_pattern})"
+        rows = memoryview(re.sub(cell.encode(), rb"\1", bytes(rows)))
+    named, faults = [name for name in header.names if name], []
 
     def skip_if_blank(row: pyarrow.csv.InvalidRow) -> str:
-        return "error" if row.text.strip(f" {separator}") else "skip"
+        if not row.text.strip(f" {header.separator}"):
+            return "skip"
+        faults.append(header.mismatch(f"row {first + row.number} ({row.text[:40]!r})", row.actual_columns))
+        return "error"
 
-    with open_shard(request.shard) as stream:
-        stream.read(skipped)
-        try:
-            reader = pyarrow.csv.open_csv(
-                stream,
-                pyarrow.csv.ReadOptions(use_threads=False, block_size=2 * BLOCK_BYTES, column_names=names),
-                pyarrow.csv.ParseOptions(
-                    delimiter=separator,
-                    quote_char=quote and '"',
-                    newlines_in_values=True,
-                    invalid_row_handler=skip_if_blank,
-                ),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(named, pa.string()),
-                    include_columns=named,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                ),
-            )
-        except pa.ArrowInvalid as error:
-            if "Empty CSV file" in str(error):
-                return
-            raise
-        row = 0
-        for batch in reader:
-            filled = reduce(pc.or_, (column.is_valid() for column in batch.columns))
-            if filled.false_count:
-                batch = batch.filter(filled)
-            yield Block(Mark(row), len(batch), partial(_load, batch))
-            row += len(batch)
+    if not len(rows):
+        return None
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(rows),
+            pyarrow.csv.ReadOptions(use_threads=False, block_size=len(rows) + 1, column_names=header.names),
+            pyarrow.csv.ParseOptions(
+                delimiter=header.separator,
+                quote_char=header.quoted and '"',
+                newlines_in_values=True,
+                invalid_row_handler=skip_if_blank,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(named, pa.string()),
+                include_columns=named,
+                null_values=[""],
+                strings_can_be_null=True,
+            ),
+        )
+    except pa.ArrowInvalid as error:
+        raise ValueError(faults[0] if faults else error) from None
+    filled = reduce(pc.or_, (column.is_valid() for column in table.columns))
+    repeated = reduce(pc.and_, (pc.equal(table[name], name) for name in named[1:] or named)).fill_null(False)
+    if not pc.all(wanted := pc.and_not(filled, repeated)).as_py():
+        table = table.filter(wanted)
+    return next(iter(table.combine_chunks().to_batches()), None)
 
 
 def _load(batch: pa.RecordBatch, rows: Rows | None) -> list[pa.RecordBatch]:
     return [batch if rows is None else batch.take(rows)]
 
 
-def _quotes_cells(request: Request, skipped: int) -> bool:
-    """Many TSV files quote nothing. Their texts' own quotation marks show it by breaking CSV's rules."""
+def _header(request: Request) -> tuple[Header | None, int]:
+    """The header, which names the text column, and the number of bytes up to its end."""
     with open_shard(request.shard) as stream:
-        head = stream.read(BLOCK_BYTES)[skipped:]
-    cell = rb'(?:"(?:[^"]++|"")*+(?:"|\Z)|[^"\t\r\n][^\t\r\n]*+)?'
-    return re.fullmatch(rb"(?:%b(?:[\t\r\n]|\Z))*+" % cell, head) is not None
-
-
-def _header(request: Request) -> tuple[int, str, list[str]]:
-    """The bytes up to the header's end, the separator and the names. The header is the line with the text column."""
-    with open_shard(request.shard) as stream:
-        lines = stream.read(1 << 16).splitlines(keepends=True)[:_TITLE_LINES]
-    if b"\0" in b"".join(lines[:1]):
-        raise QuadmixError(f"{request.shard.path} is not UTF-8 text. Save it as UTF-8.")
-    readings, end = [], 0
-    for line, separator in product(lines, _SEPARATORS):
-        end += len(line) * (separator == _SEPARATORS[0])
-        cells = next(csv.reader([line.decode("utf-8-sig", "replace")], delimiter=separator, skipinitialspace=True), [])
-        if any(names := [cell.strip() for cell in cells]):
-            readings.append((end, separator, names))
-    if not readings:
-        return 0, ",", []
-    headers = [reading for reading in readings if request.text.lower() in map(str.lower, reading[2])]
-    header = headers[0] if headers else max(readings[:4], key=lambda reading: len(reading[2]))
-    if repeated := [name for name in header[2] if name and header[2].count(name) > 1]:
-        raise QuadmixError(f"{request.shard.path} has two columns named {repeated[0]!r}. Rename one.")
-    return header
+        lines = stream.read(spreadsheet.HEAD_BYTES).splitlines(keepends=True)
+    head = [line.decode(errors="replace").removeprefix("\ufeff") for line in lines]
+    header = spreadsheet.find_header(head, lambda names: request.text.lower() in map(str.lower, names))
+    return header, sum(map(len, lines[: header.line])) if header else 0

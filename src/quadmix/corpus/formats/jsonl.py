@@ -5,7 +5,7 @@ import io
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +13,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from quadmix.corpus.columns import as_json_text
-from quadmix.corpus.files import open_shard
+from quadmix import input_limits
+from quadmix.corpus.columns import as_json_text, check_shape
+from quadmix.corpus.files import BadShard, open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
-from quadmix.errors import QuadmixError
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
@@ -27,7 +27,10 @@ def jsonl_blocks(request: Request) -> Iterator[Block]:
         if offset:
             stream.seek(offset)
         reader, parser = io.BufferedReader(stream, 1 << 20), _Parser(request.shard.path)
-        while lines := reader.readlines(BLOCK_BYTES):
+        while lines := io.BytesIO(reader.read(BLOCK_BYTES)).readlines():
+            if not lines[-1].endswith(b"\n"):
+                lines[-1] += reader.readline(input_limits.ROW_BYTES + 1)
+            input_limits.check_size(len(lines[-1]), "a line")
             size = sum(map(len, lines))
             if offset == 0:
                 lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
@@ -41,14 +44,24 @@ class _Parser:
     def __init__(self, path: str) -> None:
         self._path = path
         self._dates = pa.schema([])  # the fields that Arrow would take for timestamps, as text
+        self._probed = False
 
     def load(self, lines: list[bytes], first: int, rows: Rows | None) -> list[pa.RecordBatch]:
         numbers = range(len(lines)) if rows is None else rows.tolist()
+        # Arrow's memory is rows times fields, so a file in which each row has keys of its own is refused early.
+        if not self._probed and len(numbers) > input_limits.COLUMNS:
+            self._probed = True
+            self._load(lines, first, numbers[: input_limits.COLUMNS + 1])
+        return self._load(lines, first, numbers)
+
+    def _load(self, lines: list[bytes], first: int, numbers: Sequence[int]) -> list[pa.RecordBatch]:
         try:
-            return self._parse(b"".join([lines[number] for number in numbers]), len(numbers)).to_batches()
+            batches = self._parse(b"".join([lines[number] for number in numbers]), len(numbers)).to_batches()
         except pa.ArrowException:  # a broken row, or a field of several types
             records = [self._record(lines[number], first + number) for number in numbers]
-            return [pa.RecordBatch.from_struct_array(_to_array(records))]
+            batches = [pa.RecordBatch.from_struct_array(_to_array(records))]
+        check_shape(batches[0].schema)
+        return batches
 
     def _parse(self, data: bytes, count: int) -> pa.Table:
         def parse() -> pa.Table:
@@ -69,16 +82,17 @@ class _Parser:
         return table
 
     def _record(self, line: bytes, row: int) -> dict[str, Any]:
+        input_limits.check_json_depth(line)
         try:
-            record = json.loads(line.decode())
+            record = json.loads(line.decode().removeprefix("\ufeff"))  # joined files keep their byte-order marks
             if not isinstance(record, dict):
                 raise ValueError("it is not an object")
             return record
-        except (ValueError, RecursionError) as error:
-            raise QuadmixError(
-                f"{self._path}, record {row + 1}, is not a JSON object ({error}). "
-                "Save the file as UTF-8 with one whole object on each line."
-            ) from None
+        except ValueError as error:
+            fault = f"{self._path}, record {row + 1}, is not a JSON object ({error})"
+            if row and not line.endswith(b"\n"):
+                raise BadShard(f"{fault}; the file seems cut short") from None
+            raise BadShard(f"{fault}; a shard is UTF-8 with one whole object on each line") from None
 
 
 def _may_be_rounded(values: pa.ChunkedArray) -> bool:
