@@ -48,6 +48,7 @@ def write_dataset(
         "format": format,
         "seed": seed,
         "budget": tokens,
+        "skipped_shards": index.spec.skipped_shards,
     }
     if chosen_format.content == "tokens":
         settings["end_of_text"] = load_tokenizer(index.tokenizer).end_of_text

@@ -133,6 +133,7 @@ def _describe(lab: Lab) -> dict[str, Any]:
             "tokens": int(index.domain_tokens.sum()),
             "contaminated_documents": index.contaminated_documents,
             "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
+            "skipped_shards": index.spec.skipped_shards,
         },
         "val_set": {
             "name": target.search.metadata["name"],
