@@ -55,7 +55,7 @@ def test_a_dead_writers_partial_file_goes_and_a_live_ones_stays(tmp_path):
     ],
 )
 def test_a_full_disk_is_named_however_it_is_reported(tmp_path, error):
-    with pytest.raises(DiskFull, match=r"holds .*weights is full"), storage.atomic(tmp_path / "weights") as partial:
+    with pytest.raises(DiskFull, match=f"{tmp_path.name} is full"), storage.atomic(tmp_path / "weights") as partial:
         partial.write_text("half")
         raise RuntimeError("unexpected pos") from error
     assert not any(tmp_path.iterdir())

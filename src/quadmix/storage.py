@@ -43,7 +43,7 @@ def atomic(path: Path, durable: bool = True) -> Iterator[Path]:
     """
     partial = path.with_name(f".{path.name}.{_machine()}-{os.getpid()}-{uuid.uuid4().hex[:8]}.partial")
     try:
-        with naming_full_disk(path):
+        with naming_full_disk(path.parent):
             path.parent.mkdir(parents=True, exist_ok=True)
             _remove_abandoned(path.parent)
             yield partial
@@ -154,6 +154,17 @@ def save_array(path: Path, array: Any) -> None:
 
     with atomic(path) as partial, partial.open("wb") as file:
         np.save(SimpleNamespace(write=file.write), array)
+
+
+def holds_array(path: Path) -> bool:
+    """Whether the file is there and is not cut short. Only its header is read."""
+    import numpy as np
+
+    try:
+        np.load(path, mmap_mode="r")
+    except (OSError, ValueError, EOFError):
+        return False
+    return True
 
 
 def to_json(value: Any, options: int = orjson.OPT_INDENT_2) -> bytes:

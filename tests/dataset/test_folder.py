@@ -1,5 +1,6 @@
 """Reusing an output folder: nothing stale, nothing lost, and the same bytes however the work went."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -110,3 +111,16 @@ def test_finished_work_is_kept(sample, monkeypatch):
     monkeypatch.delattr(shards, "Shard")
     result = sample()
     assert len(pq.read_table(result["path"])) == result["documents"]
+
+
+@pytest.mark.parametrize("pattern", ["*.json", "*.parquet"])
+@pytest.mark.parametrize("size", [0, 9])
+def test_damaged_unfinished_work_is_done_again_or_named(sample, tmp_path, monkeypatch, pattern, size):
+    with monkeypatch.context() as patch, pytest.raises(AttributeError):
+        patch.delattr(folder, "publish")
+        sample(tokens="20k")
+    os.truncate(next(tmp_path.glob(f"out/.quadmix-work/*/{pattern}")), size)
+    if size and pattern == "*.parquet":
+        with pytest.raises(QuadmixError, match=r"\.parquet was damaged"):
+            sample(tokens="20k")
+    assert contents(sample(tokens="20k")) == contents(sample("fresh", tokens="20k"))

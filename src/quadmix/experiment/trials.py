@@ -12,6 +12,7 @@ from quadmix.execution import Executor
 from quadmix.experiment.plan import Proxy, Window
 from quadmix.progress import log, progress
 from quadmix.recipe.recipe import Recipe
+from quadmix.storage import holds_array
 
 
 @dataclass(frozen=True)
@@ -33,15 +34,7 @@ class Trial:
 
     @property
     def unscored(self) -> list[Path]:
-        return [valset for valset in self.valsets if not _is_whole(self.losses_file(valset))]
-
-
-def _is_whole(losses: Path) -> bool:
-    try:
-        np.load(losses, mmap_mode="r")  # it reads the header alone, and checks the file's length
-    except (OSError, ValueError, EOFError):
-        return False
-    return True
+        return [valset for valset in self.valsets if not holds_array(self.losses_file(valset))]
 
 
 def are_sound(losses: Sequence[NDArray[np.float64]]) -> NDArray[np.bool_]:
