@@ -6,7 +6,7 @@ import tempfile
 from importlib import import_module
 from pathlib import Path
 
-TOPICS = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if path.stem != "harness")
+TOPICS = sorted(path.stem for path in Path(__file__).parent.glob("[a-z]*.py") if path.stem not in ("harness", "limit"))
 
 
 def main() -> None:

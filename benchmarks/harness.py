@@ -1,11 +1,16 @@
 """What every benchmark shares: a result row and ways to time work."""
 
+import multiprocessing
 import os
+import resource
 import subprocess
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+
+_MEGABYTE = 1e6 if sys.platform == "darwin" else 1e6 / 1024  # in the unit of ru_maxrss
 
 
 @dataclass(frozen=True)
@@ -49,4 +54,15 @@ def command(*arguments: object, env: dict[str, str] | None = None) -> tuple[floa
     if finished.returncode:
         raise RuntimeError(finished.stderr)
     wall, peak = map(float, finished.stdout.split())
-    return wall, peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    return wall, peak / _MEGABYTE
+
+
+def in_fresh_processes(count: int, work: Callable[[], float]) -> tuple[float, float]:
+    """Call `work` in `count` processes at once. Returns the sum of its results and of their peak memory in MB."""
+    with ProcessPoolExecutor(count, multiprocessing.get_context("forkserver")) as pool:
+        results, peaks = zip(*pool.map(_with_peak, [work] * count), strict=True)
+    return sum(results), sum(peaks)
+
+
+def _with_peak(work: Callable[[], float]) -> tuple[float, float]:
+    return work(), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / _MEGABYTE

@@ -3,8 +3,10 @@
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.harness import Row, command, seconds
+from benchmarks.limit import matrix_rate, scoring_flop
 from benchmarks.plain import proxy as plain
 from quadmix import defaults
 from quadmix.proxy.checkpoint import save_checkpoint
@@ -14,7 +16,7 @@ from quadmix.proxy.scoring import token_losses
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import document_losses
 
-_SAMPLE = 20  # documents that the baseline is timed on; each costs it the same
+_SAMPLE = 10  # documents that the baseline is timed on; each costs it the same
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:
@@ -29,11 +31,12 @@ def measure(data: Path, scratch: Path) -> list[Row]:
 
     rows = []
     for name, cap in (("all of CORE", 5000), ("CORE at 20 items a task", 20)):
-        documents = len(load_valset("core", eval_bundle=bundle, cap=cap))
+        valset = load_valset("core", eval_bundle=bundle, cap=cap)
         options = ("--eval-bundle", bundle, "--num-samples-per-task", cap, "--device", "cpu")
         wall, peak = command("score", scratch / "model", *options)
-        note = f"{documents:,} documents, {peak:.0f} MB; largest difference on the sample {gap:.0e}"
-        rows.append(Row(f"`score`, `1m`, {name}", wall, "s", per_document * documents, note))
+        share = scoring_flop(model.shape, valset) / wall / matrix_rate(torch.float32)
+        note = f"{len(valset):,} documents, {peak:.0f} MB, {share:.0%} of the limit; sample equal to {gap:.0e}"
+        rows.append(Row(f"`score`, `1m`, {name}", wall, "s", per_document * len(valset), note))
     small = load_valset("core", eval_bundle=bundle, cap=20)
     wall = seconds(lambda: token_losses(model, small))
     return [*rows, Row("The same in a running program", wall, "s", per_document * len(small))]

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
-from transformers import AutoModelForCausalLM
+from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
 
 
 def load(folder):
@@ -38,3 +38,30 @@ def eager_training(model, batches, learning_rates):
         optimiser.step()
         losses.append(loss.item())
     return np.array(losses)
+
+
+def compiled_training(shape, device, compile=torch.compile):
+    """The same Llama under `torch.compile`, in bf16, with the loss in chunks. Returns a function for one step."""
+    sizes = {"hidden_size": shape.width, "intermediate_size": shape.mlp_width, "vocab_size": shape.vocabulary}
+    sizes |= {"num_hidden_layers": shape.layers, "num_attention_heads": shape.heads}
+    model = LlamaForCausalLM(LlamaConfig(**sizes, tie_word_embeddings=True, use_cache=False)).to(device)
+    optimiser = torch.optim.AdamW(model.parameters(), 4e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
+    body = compile(model.model)
+    chunk_loss = compile(lambda hidden, wanted: cross_entropy(model.lm_head(hidden).float(), wanted, reduction="sum"))
+
+    def step(batch):
+        for tokens in batch.split(16):
+            with torch.autocast(device, torch.bfloat16):
+                hidden = body(tokens[:, :-1]).last_hidden_state.flatten(0, 1)
+            cut = hidden.detach().requires_grad_()
+            for chunk, wanted in zip(cut.split(8192), tokens[:, 1:].flatten().split(8192), strict=True):
+                with torch.autocast(device, torch.bfloat16):
+                    loss = chunk_loss(chunk, wanted)
+                (loss / batch[:, 1:].numel()).backward()
+            hidden.backward(cut.grad)
+        torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.item() / len(wanted)
+
+    return step

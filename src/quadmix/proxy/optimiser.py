@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 
 _WARM_UP = 0.04
-_SETTINGS = {"beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
+_SETTINGS: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
+_SETTINGS |= {"amsgrad": False, "maximize": False}
 
 
 def learning_rate_factor(step: int, steps: int) -> float:
@@ -31,6 +33,6 @@ class Optimiser:
     def step(self, learning_rate: float) -> None:
         """Apply the gradients, clipped to norm 1, and clear them in place."""
         divisor = torch.nn.utils.get_total_norm(self._gradients, foreach=True).clamp_min(1)
-        state = (self._parameters, self._gradients, self._means, self._squares, [], self._steps)
-        adamw(*state, fused=True, grad_scale=divisor, lr=learning_rate, amsgrad=False, maximize=False, **_SETTINGS)
+        state = (self._parameters, self._gradients, self._means, self._squares)
+        adamw(*state, [], self._steps, fused=True, grad_scale=divisor, lr=learning_rate, **_SETTINGS)
         torch._foreach_zero_(self._gradients)

@@ -34,7 +34,7 @@ class Forest:
 
 
 def grow_forest(valset: ValSet, attention_cost: float) -> Forest:
-    """`attention_cost` is the work of one query-key pair, as a share of all other work on one node."""
+    """A document joins a tree only where that saves work, at the model's `Shape.attention_cost`."""
     scored = np.flatnonzero(valset.scored)
     starts = valset.offsets[:-1]
     stops = scored[np.searchsorted(scored, valset.offsets[1:]) - 1]  # a document's last scored token is never read

@@ -22,6 +22,11 @@ class Shape:
         return self.layers * (4 * self.width**2 + 3 * self.width * self.mlp_width)
 
     @property
+    def attention_cost(self) -> float:
+        """The work of one query-key pair, as a share of all other work on one position."""
+        return 3 * self.width * self.layers / self.body_parameters
+
+    @property
     def parameters(self) -> int:
         return self.body_parameters + self.vocabulary * self.width * (1 if self.tied else 2)
 

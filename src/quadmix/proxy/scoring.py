@@ -24,8 +24,7 @@ def token_losses(
     model: Llama, valset: ValSet, device: str = "cpu", advance: Callable[[float], None] | None = None
 ) -> NDArray[np.float32]:
     """Nats at each scored token, in the set's order."""
-    shape = model.to(device).shape
-    forest = grow_forest(valset, attention_cost=3 * shape.width * shape.layers / shape.body_parameters)
+    forest = grow_forest(valset, model.to(device).shape.attention_cost)
     targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(device)
     losses = np.empty(len(targets), np.float32)
     waiting: list[tuple[NDArray[np.int64], Tensor]] = []

@@ -94,11 +94,12 @@ def add_gradients(
     scale: float,
     inputs: Tensor,
     targets: Tensor,
-    *classes: Tensor,
+    classes: Tensor | None = None,
+    stands_for: Tensor | None = None,
 ) -> None:
     """Add `scale` × the summed loss of `inputs` [rows, context] to `loss`, and its gradient to the model's.
 
-    `targets` and `classes` are the sampler's draw; with no `classes`, the targets are tokens and the softmax is exact.
+    The last three are the sampler's draw. With no `classes`, the targets are tokens and the softmax is exact.
     Autograd sees the body alone. The embedding's gradient is added row by row, never built as a dense matrix.
     """
     embedded = torch.nn.functional.embedding(inputs, model.embedding.detach()).requires_grad_()
@@ -107,12 +108,13 @@ def add_gradients(
     with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, dtype == torch.bfloat16, False):
         hidden = body(model, embedded, turns).to(dtype).view(*targets.shape, -1)
 
-    assert model.head.grad is not None and model.embedding.grad is not None
+    head = model.head
+    assert head.grad is not None and model.embedding.grad is not None
     with torch.no_grad():
-        if classes:
-            total, gradient = sampled_gradients(hidden, model.head, targets, *classes, scale, model.head.grad)
+        if classes is None or stands_for is None:
+            total, gradient = softmax_gradients(hidden, head[None], None, targets, scale, head.grad[None])
         else:
-            total, gradient = softmax_gradients(hidden, model.head[None], None, targets, scale, model.head.grad[None])
+            total, gradient = sampled_gradients(hidden, head, targets, classes, stands_for, scale, head.grad)
         loss.add_(total, alpha=scale)
     hidden.backward(gradient)
     assert embedded.grad is not None
