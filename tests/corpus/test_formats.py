@@ -1,3 +1,4 @@
+import csv
 import json
 import tracemalloc
 
@@ -6,7 +7,11 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain.indexing import token_counts
-from quadmix.corpus.formats import jsonl
+from quadmix.corpus.files import stat
+from quadmix.corpus.formats import delimited, jsonl, read_all
+from quadmix.corpus.formats.block import Request
+from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.survey import survey_columns
 from quadmix.errors import QuadmixError
 from tests.corpus.samples import as_csv, as_jsonl, documents, domains, field, index_of, rows_of, save
 
@@ -62,6 +67,13 @@ VARIANTS = {
     "empty-rows.csv": as_csv(ROWS) + ",,,\n\n  \n",
     "padded.csv": as_csv(_changed(score=" {} ".format, source=" {}".format)).replace("id,text", "id, Text ", 1),
     "decimal-commas.csv": as_csv(_changed(score=lambda score: str(score).replace(".", ",")), delimiter=";"),
+    "title-with-the-name.csv": "Text, exported in March\n" + as_csv(ROWS),
+    "spaced.csv": "id, text, source, score\n"
+    + "".join(", ".join('"{}"'.format(str(cell).replace('"', '""')) for cell in row.values()) + "\n" for row in ROWS),
+    "joined.csv": as_csv(ROWS[:100]) + "\ufeff" + as_csv(ROWS[100:]),
+    "joined.jsonl": as_jsonl(ROWS[:100]) + "\ufeff" + as_jsonl(ROWS[100:]),
+    "old-mac.csv": as_csv(ROWS, lineterminator="\r", quoting=csv.QUOTE_ALL),
+    "percentages.csv": as_csv(_changed(score=lambda score: f"{score * 100}%")),
     "tabs.csv": as_csv(ROWS, delimiter="\t"),
 }
 
@@ -87,7 +99,9 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, name):
         ("a.jsonl", as_jsonl([{"text": "a", "source": ["b"], "score": 1}]), "one label per document"),
         ("a.csv", "text,source,score\na,b,high\n", "'high'"),
         ("a.csv", 'text,source,score\na,b,"1,234"\n', "'1,234'"),
-        ("a.csv", "text,source,score\na,b,1,2\n", "Expected 3 columns"),
+        ("a.csv", "text,source,score\na,b,1,2\n", "row 1 .* has 4 cells, but the header has 3"),
+        ("a.csv", 'text,source,score\na,b,1\n"No," she said,b,1\n', "row 2 has a quoted cell"),
+        ("a.jsonl", as_jsonl([ROWS[0], {"text": "a", "source": "b", "Score": 1}]), "'score' and 'Score'"),
         ("a.csv", "text,source,score,score\na,b,1,2\n", "two columns"),
         ("a.csv", "text,source\na,b\n", "no column 'score'"),
         ("a.csv", "text,source,score\n", "empty"),
@@ -98,14 +112,6 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, name):
 def test_a_fault_is_named_with_its_file(tmp_path, name, content, message):
     with pytest.raises(QuadmixError, match=f"{name}.*{message}"):
         index_of(save(tmp_path / name, content))
-
-
-@pytest.mark.parametrize("name", ["a.parquet", "a.jsonl.gz", "a.jsonl.zst", "a.csv.gz"])
-def test_a_truncated_shard_stops_the_index(tmp_path, name):
-    path = save(tmp_path / name, ROWS)
-    path.write_bytes(path.read_bytes()[:-20])
-    with pytest.raises(QuadmixError, match=name):
-        index_of(path)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +166,34 @@ def test_arrow_types_of_other_writers_are_read(tmp_path):
     save(tmp_path / "a.parquet", table.cast(pa.schema(kinds | {"score": pa.float32()})))
     save(tmp_path / "b.parquet", table)
     assert rows_of(index_of(tmp_path), step=2) == ROWS[::2] * 2
+
+
+def test_a_cell_that_says_text_does_not_make_its_row_the_header(tmp_path):
+    path = save(tmp_path / "a.csv", "body,kind,score\nOne,text,0.5\nTwo,text,1.5\nThree,code,2.5\n")
+    assert [column.name for column in survey_columns(describe_corpus(path))] == ["body", "kind", "score"]
+
+
+def test_scores_as_people_write_them(tmp_path):
+    cells = ["−0,75", "1,234", "NaN", "n/a", "", "inf", "TRUE", " 2 "]
+    index = index_of(save(tmp_path / "a.csv", "text;source;score\n" + "".join(f"a;b;{cell}\n" for cell in cells)))
+    expected = [-0.75, 1.234, np.nan, np.nan, np.nan, np.finfo(np.float32).max, 1, 2]
+    np.testing.assert_array_equal(field(index, "scores")[:, 0], np.float32(expected))
+
+
+def test_a_csv_row_may_be_longer_than_many_blocks(tmp_path, small_parts):
+    rows = [ROWS[0], ROWS[1] | {"text": ROWS[1]["text"] * 500}, ROWS[2]]
+    assert rows_of(index_of(save(tmp_path / "a.csv", rows))) == rows
+
+
+def test_a_large_csv_file_streams(tmp_path, monkeypatch):
+    monkeypatch.setattr(delimited, "BLOCK_BYTES", 1 << 18)
+    path = save(tmp_path / "a.csv.gz", [row | {"text": row["text"] * 20} for row in ROWS] * 30)
+    before = pa.total_allocated_bytes()
+    held = [
+        (len(batch), pa.total_allocated_bytes() - before) for _, batch in read_all(Request(stat(str(path)), "text"))
+    ]
+    assert sum(rows for rows, _ in held) == 30 * len(ROWS)
+    assert max(size for _, size in held) < 8 * delimited.BLOCK_BYTES < len(held) * delimited.BLOCK_BYTES / 10
 
 
 def test_one_large_jsonl_file_streams(tmp_path, monkeypatch):

@@ -28,6 +28,7 @@ SAVED_AS = {
     "tabs": lambda text: text.replace(",", "\t"),
     "title": lambda text: "Swarm 3, March\n\n" + text,
     "wide title": lambda text: "Swarm 3, March, final\n" + text,
+    "export details": lambda text: "Name,Swarm 3\nExported,Monday\n\n" + text,
     "padded title": lambda text: "Swarm 3,,\n,,\n" + text,
     "sep line": lambda text: "sep=;\n" + text.replace(",", ";"),
     "blank rows": lambda text: text.replace("\n", "\n\n,,\n"),
@@ -58,6 +59,11 @@ def test_tables_as_people_save_them(read, change):
 def test_other_ways_to_write_shares(read, mixtures):
     runs, _ = read(mixtures)
     assert (runs.shares.tolist(), runs.losses.tolist()) == (SHARES, VALUES)
+
+
+def test_three_decimals_after_a_comma_are_no_thousands_beside_semicolons(read):
+    runs, _ = read(losses="run;qa\na;1,125\nb;2,250\nc;3,500\n")
+    assert runs.losses.tolist() == [[1.125], [2.25], [3.5]]
 
 
 def test_olmix_tables_are_joined_by_run_and_not_by_their_row_numbers(read):
@@ -98,12 +104,15 @@ def test_what_is_left_out_is_named(read):
         (MIXTURES.encode("utf-16"), LOSSES, "m.csv.*UTF-8"),
         (LOSSES, MIXTURES, "m.csv, line 2: the shares add up to 9.5"),
         (MIXTURES + "d,-0.5,1.5\n", LOSSES, "line 5.*negative"),
-        (MIXTURES + "d,0,5,0,5\n", LOSSES, "line 5, has 5 cells"),
-        (MIXTURES, LOSSES + "d,1\n", "line 5, has 2 cells"),
+        (MIXTURES + "d,0,5,0,5\n", LOSSES, "line 5 has 5 cells"),
+        (MIXTURES, LOSSES + "d,1\n", "line 5 has 2 cells"),
         (MIXTURES, LOSSES + "a,9,9\n", "l.csv gives run 'a' different values on lines 3 and 5"),
         (MIXTURES, LOSSES + ",9,9\n", "line 5, has no run id"),
         (MIXTURES, LOSSES.replace("2.5", "2.5x"), "line 4: '2.5x' in 'qa'"),
         (MIXTURES, LOSSES.replace("2.5", '"1,234"'), "line 4: '1,234'"),
+        (MIXTURES, 'run,qa,math\na,"1,234",4\nb,987,5\nc,950,6\n', "line 2: '1,234' in 'qa'"),
+        (MIXTURES, "run;qa;math\na;1.234,5;4\nb;1.235,5;5\nc;1.236,5;6\n", "line 2: '1.234,5' in 'qa'"),
+        (MIXTURES, LOSSES + 'd,1,"2', "line 5 has a quoted cell"),
         (MIXTURES, LOSSES.replace(".5", ".5 nats"), "line 2: '3.5 nats' in 'qa'"),
         (MIXTURES, LOSSES.replace("math", "qa"), "two columns named 'qa'"),
         (MIXTURES, "run,qa\nx,1\ny,2\n", "No run id is in both"),

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -47,6 +48,28 @@ def test_ranks_and_copies_match_the_plain_version(seed):
     ranks = plain.ranks(pool.percentiles, table.domain, table.tokens, pool.tie_break, recipe.weights)
     assert_allclose(pool.ranks(recipe.weights), ranks, atol=1e-12)
     assert_allclose(pool.expected_copies(recipe), plain.expected_copies(ranks, table.domain, recipe), atol=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_only_the_order_of_scores_and_the_ratios_of_weights_matter(seed):
+    table = messy_table(seed)
+    recipe, scores = wide_recipe(table, seed), table.scores.copy()
+    for column in scores.T:
+        known = ~np.isnan(column)
+        column[known] = np.sqrt(np.unique(column[known], return_inverse=True)[1]) - 7
+    copies = Documents.from_table(table, 0).expected_copies(recipe)
+    rescaled = replace(recipe, weights=recipe.weights * 8)
+    assert_array_equal(Documents.from_table(replace(table, scores=scores), 0).expected_copies(rescaled), copies)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_better_rank_or_a_wider_threshold_never_gives_fewer_copies(seed):
+    random = np.random.default_rng(seed)
+    ranks, thresholds = np.sort(random.random((200, 1)), axis=0), np.sort(2 * random.random(30))
+    steepness, boost, floor = 10 ** random.uniform(-2, 4), 3 * random.random(), random.random()
+    copies = sampling_curve(ranks, steepness, thresholds, boost, floor)
+    assert (np.diff(copies, axis=0) <= 0).all() and (np.diff(copies, axis=1) >= 0).all()
+    assert floor <= copies.min() and copies.max() <= 4
 
 
 def test_a_threshold_inside_a_tied_level_takes_a_seeded_part_of_it():

@@ -60,8 +60,19 @@ def test_a_corpus_that_does_not_fit_is_refused():
 
 def test_a_file_as_people_save_it_gives_the_same_recipe(tmp_path):
     text = STORED.read_text().replace('"omega": 0.05', '"Omega": "0.05"').replace('"domains"', '"DOMAINS"')
+    text = text.replace("0.75", '"0,75"').replace("true", '"TRUE"')
     (tmp_path / "recipe.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
     assert load_recipe(tmp_path / "recipe.json").to_json() == load_recipe(STORED).to_json()
+
+
+def test_a_newer_version_is_refused_whatever_else_has_changed():
+    with pytest.raises(QuadmixError, match="Upgrade quadmix"):
+        Recipe.from_json({"version": 2, "mixture": []})
+
+
+def test_an_accent_that_is_stored_apart_from_its_letter_names_the_same_domain():
+    recipe = Recipe.from_json(json.loads(STORED.read_text().replace("books", "me\u0301decine")))
+    assert recipe.match(["médecine"], ["edu", "ppl"]).threshold.tolist() == [1.5]
 
 
 def test_a_misspelt_setting_is_named(caplog):
@@ -74,7 +85,11 @@ def test_a_misspelt_setting_is_named(caplog):
     [
         ('"version": 1', '"version": 2', "newer"),
         ('"omega": 0.05, ', "", "omega of domain 'web' is missing"),
-        ('"omega": 0.05', '"omega": "0,05"', "omega of domain 'web' is '0,05'"),
+        ('"omega": 0.05', '"omega": "1,050"', "omega of domain 'web' is '1,050'"),
+        ('"omega": 0.05', '"omega": NaN', "omega of domain 'web' is nan"),
+        ('"omega": 0.05', '"omega": true', "omega of domain 'web' is True"),
+        ('"omega": 0.05', '"omega": 0.05, "Omega": 1', "'omega' is given twice"),
+        ('"books"', '"web"', "'web' is given twice"),
         ('"eta": 1.0', '"eta": -1', "eta of domain 'books' is -1"),
         ('"edu": 0.75', '"edu": "nan"', "alpha of domain 'web' is nan"),
         ('{"edu": 0.0, "ppl": 1.0}', "[0, 1]", "alpha of 'books'"),

@@ -31,6 +31,9 @@ SAVED = {
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
     "packed.json.zst": pa.compress(json.dumps(ROWS).encode(), "zstd", asbytes=True),
     "spaced.csv": 'task, context, continuation\ngeo, "Café, in\nFrance", Paris\nsums, 1 + 1 =, 2\n'.encode(),
+    "joined.csv": TABLE.replace("sums", "\ufefftask,context,continuation\nsums").encode(),
+    "joined.jsonl": LINES.replace("\n{", "\n\ufeff{").encode(),
+    "nan.jsonl": LINES.replace("{", '{"input": NaN, "score": -Infinity, ').encode(),
     "plain.csv": TABLE.encode(),
     "excel.csv": '\ufeffMy targets;;\r\n;;\r\nTASK;Context;Continuation\r\ngeo;"Café, in\r\nFrance";Paris\r\n;;\r\n'
     "sums;1 + 1 =;2\r\n".encode(),
@@ -55,6 +58,16 @@ def test_files_as_people_save_them(tmp_path, name):
 def test_plain_texts(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     assert load_valset(tmp_path / name).texts() == ["One, two", "Three four"]
+
+
+def test_a_tsv_that_quotes_nothing_keeps_its_quotation_marks(tmp_path):
+    (tmp_path / "a.tsv").write_text('context\tcontinuation\n"Well," she\tsaid\n"Never\tclosed\n')
+    assert load_valset(tmp_path / "a.tsv").texts() == ['"Well," she said', '"Never closed']
+
+
+def test_an_empty_cell_from_pandas_is_not_the_text_nan(tmp_path):
+    pq.write_table(pa.table({"context": ["Sky?"], "input": [float("nan")], "answer": ["blue"]}), tmp_path / "a.parquet")
+    assert load_valset(tmp_path / "a.parquet").texts() == ["Sky? blue"]
 
 
 @pytest.mark.parametrize(
@@ -86,12 +99,15 @@ def test_layouts_of_questions(load_rows, row):
         ("a.jsonl", b'{"question": "a", "choices": ["1", "0"], "answer": "1"}', "does not name one"),
         ("a.jsonl", b'{"messages": "hello"}', "list of turns"),
         ("a.jsonl", '{"text": "é"}'.encode("cp1252"), "not UTF-8"),
-        ("a.jsonl", b"", "no text to score"),
+        ("a.jsonl", b"", "no bytes"),
         ("a.jsonl", b'{"text": "Yes"}', "no token to score"),
         ("a.json", b'[{"text": "a b"}, {"te', "cannot be read"),
         ("a.json", b"[1]", "not an object"),
         ("a.jsonl.gz", gzip.compress(LINES.encode())[:-20], "cannot be read"),
-        ("a.csv", b"context,continuation\na,b,c\n", "row 1 has 3 cells"),
+        ("a.csv", b"context,continuation\na,b,c\n", "line 2 has 3 cells"),
+        ("a.csv", b'context,continuation\na,"cut sho', "line 2 has a quoted cell"),
+        ("a.json", b'[{"text": "a b", "score": NaN}]', "no NaN; write null"),
+        ("a.jsonl", b"\n", "no text to score"),
         ("a.csv", b"x,y\na,b\n", "no header"),
         ("a.parquet", b"PAR1", "cannot be read"),
         ("a.xlsx", b"PK", "no known type"),
@@ -173,3 +189,6 @@ def test_a_folders_files_are_tasks(tmp_path):
     for name in ("a", "b"):
         write_jsonl(tmp_path / f"{name}.jsonl", [{"text": f"{name} text"}])
     assert load_valset(tmp_path).tasks == ("a", "b")
+    (tmp_path / "c.jsonl").touch()
+    with pytest.raises(QuadmixError, match=r"c\.jsonl has no bytes"):
+        load_valset(tmp_path)

@@ -120,6 +120,12 @@ def test_architectures_match_a_plain_loop(tmp_path, load_rows, other_tokenizers,
         assert found == pytest.approx(plain.document_losses(model, documents(view)), abs=1e-4)
 
 
+def test_a_token_that_spans_the_join_has_a_finite_loss(tmp_path, llama):
+    file = write_jsonl(tmp_path / "a.jsonl", [{"context": "Ans", "delimiter": "", "continuation": "wer"}])
+    result = score(llama[0], val_set=file)
+    assert result["scored_tokens"] == 1 and 0 < result["val_loss"] < math.inf
+
+
 def test_bits_per_byte_counts_utf8_bytes(tmp_path, llama, tokenizer):
     file = write_jsonl(tmp_path / "a.jsonl", [{"context": "Say", "continuation": " é 你 🙂"}])
     result = score(llama[0], val_set=file)
