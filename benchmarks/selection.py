@@ -56,7 +56,11 @@ class InMemoryParts:
 
     domains = property(lambda self: self.whole.domains)
     criteria = property(lambda self: self.whole.criteria)
-    parts = property(lambda self: range(0, len(self.whole), self.part_size))
+
+    @cached_property
+    def parts(self) -> list[range]:
+        rows = range(len(self.whole))
+        return [rows[start : start + self.part_size] for start in rows[:: self.part_size]]
 
     @cached_property
     def domain_documents(self) -> np.ndarray:
@@ -92,8 +96,8 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     pool = Documents.from_table(table, 0)
     exact = plain.ranks(plain.percentiles(table.scores), table.domain, table.tokens, pool.tie_break, recipe.weights)
     error = np.abs(np.concatenate([selection.ranks(part) for part in range(len(corpus.parts))]) - exact)
-    note = f"{(error > 1e-4).sum()} documents are over 1e-4 (largest {error.max():.1e}), having swapped with a long one"
-    rows.append(Row("Error of streamed ranks, 99.99th percentile", float(np.quantile(error, 0.9999)), "", None, note))
+    note = f"against float64 in memory; {np.count_nonzero(error > 1e-12):,} documents differ at all"
+    rows.append(Row("Largest error of a streamed rank", float(error.max()), "", None, note))
 
     for size, name, repeats in ((len(table), "10M", 3), (30_000, "30k", 50)):
         part = pool.take(slice(size))

@@ -10,10 +10,23 @@ from quadmix.execution import open_executor
 from quadmix.recipe import streaming
 from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import tie_breaks
+from quadmix.recipe.order import stable_order
+from quadmix.recipe.runs import Buckets
 from tests.recipe.tables import messy_table, recipe_for, table_of, wide_recipe
 
 
-def select(table, recipe, scratch, *, part_size=700, workers=1, tokens=None, seed=0):
+@pytest.fixture(params=["one run", "many runs"])
+def any_runs(request, monkeypatch):
+    if request.param == "many runs":
+        sort_in_runs_of(monkeypatch, 300)
+
+
+def sort_in_runs_of(monkeypatch, documents):
+    monkeypatch.setattr(streaming, "EXACT_DOCUMENTS", documents)
+    monkeypatch.setattr(streaming, "_SLICE_DOCUMENTS", 1)
+
+
+def select(table, recipe, scratch, *, part_size=170, workers=1, tokens=None, seed=0):
     """The selection, with every document's rank and copies."""
     corpus = InMemoryParts(table, part_size)
     with open_executor(workers) as executor:
@@ -23,32 +36,60 @@ def select(table, recipe, scratch, *, part_size=700, workers=1, tokens=None, see
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_streamed_corpus_agrees_with_a_pool(either_path, tmp_path, seed):
+def test_a_streamed_corpus_agrees_with_a_pool(any_runs, tmp_path, seed):
     table = messy_table(seed)
     pool, recipe = Documents.from_table(table, seed), wide_recipe(table, seed)
     budget = int(table.tokens.sum()) // 3
     selection, ranks, copies = select(table, recipe, tmp_path, tokens=budget, seed=seed)
     fitted, expected = pool.select(recipe, budget)
-    assert_allclose(ranks, pool.ranks(recipe.weights), atol=1e-4)
+    assert_allclose(ranks, pool.ranks(recipe.weights), atol=1e-12)
     assert_allclose(selection.recipe.curves, fitted.curves, rtol=2e-3)
     assert np.abs(copies - expected).max() <= 1
     assert_array_equal(selection.tokens, np.bincount(table.domain, copies * table.tokens))
     assert_array_equal(selection.documents, np.bincount(table.domain, copies))
 
 
-@pytest.mark.parametrize("weights", [[0.3, 0.1, 0.2, 0.25, 0.15], [0, 0, 0, 1, 0], [0, 0, 1, 0, 0], [0, 0, 0, 0, 0]])
-def test_interpolated_ranks_are_within_1e_4(monkeypatch, tmp_path, weights):
-    monkeypatch.setattr(streaming, "EXACT_DOCUMENTS", 0)
-    table = synthetic_table(400_000, 2)
-    table = replace(table, tokens=np.minimum(table.tokens, 2048))
+@pytest.mark.parametrize(
+    "weights", [[0.31, 0.07, np.e / 10, np.pi / 10, 0.15], [0, 0, 0, 1, 0], [0, 0, 1, 0, 0], [0, 0, 0, 0, 0]]
+)
+def test_ranks_are_exact_however_long_the_documents(monkeypatch, tmp_path, weights):
+    sort_in_runs_of(monkeypatch, 10_000)
+    table = synthetic_table(100_000)
+    table = replace(table, tokens=table.tokens * np.where(table.row % 100, 1, 5000).astype(np.int32))
     recipe = recipe_for(table, weights, threshold=0.1)
-    _, ranks, _ = select(table, recipe, tmp_path, part_size=90_000)
+    _, ranks, _ = select(table, recipe, tmp_path, part_size=9000)
     percentiles = plain.percentiles(table.scores)
     exact = plain.ranks(percentiles, table.domain, table.tokens, tie_breaks(table.key, 0), recipe.weights)
-    assert 0 < np.abs(ranks - exact).max() < 1e-4
+    assert_allclose(ranks, exact, rtol=1e-12)
 
 
-def test_workers_change_nothing(either_path, tmp_path):
+@pytest.mark.parametrize("seed", range(8))
+def test_the_order_of_keys_is_that_of_a_stable_argsort(seed):
+    random = np.random.default_rng(seed)
+    # Keys that agree in their high bits, in their low bits, or in all.
+    masks = random.integers(2**64, size=3, dtype=np.uint64) >> random.integers(0, 64, 3, np.uint64)
+    keys = random.choice(random.integers(2**64, size=9, dtype=np.uint64), 4**seed)
+    keys ^= random.integers(2**64, size=len(keys), dtype=np.uint64) & random.choice([*masks, np.uint64(0)], len(keys))
+    assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
+
+
+def test_no_job_sorts_much_more_than_a_run_whatever_the_ties_and_the_order(monkeypatch, tmp_path):
+    sort_in_runs_of(monkeypatch, 2000)
+    sizes, gather = [], Buckets.gather
+
+    def counted(*arguments):
+        sizes.append(len(values := gather(*arguments)))
+        return values
+
+    monkeypatch.setattr(Buckets, "gather", counted)
+    scores = [np.zeros(40_000), np.arange(40_000), np.arange(40_000) % 2000, np.maximum(np.arange(40_000), 30_000)]
+    table = table_of(np.transpose(scores), 10)
+    select(table, recipe_for(table, threshold=0.1), tmp_path, part_size=1000)
+    assert 1000 < max(sizes) < 4000
+
+
+def test_workers_change_nothing(monkeypatch, tmp_path):
+    sort_in_runs_of(monkeypatch, 10_000)
     table = synthetic_table(60_000, 3)
     recipe = paper_recipe(table.domains, table.criteria)
     one, three = (select(table, recipe, tmp_path / str(n), part_size=7000, workers=n, tokens=10**6) for n in (1, 3))
@@ -58,7 +99,7 @@ def test_workers_change_nothing(either_path, tmp_path):
 
 
 def test_a_tiny_budget_is_met_on_a_large_corpus(monkeypatch, tmp_path):
-    monkeypatch.setattr(streaming, "EXACT_DOCUMENTS", 0)
+    sort_in_runs_of(monkeypatch, 10**5)
     table = table_of(np.random.default_rng(0).random((500_000, 1)), 100)
     selection, _, copies = select(table, recipe_for(table, threshold=0.5), tmp_path, part_size=10**5, tokens=10_000)
     assert selection.tokens.sum() == 10_000

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from quadmix.corpus.table import DocumentTable
 from quadmix.recipe.budget import Ladder, fit_budget, reach
 from quadmix.recipe.equations import expected_copies, merge, score_keys, tie_breaks
+from quadmix.recipe.order import PLACE, doubled_mid_ranks, sorted_with_places
 from quadmix.recipe.recipe import Recipe
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
-_PLACE = 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Documents:
         percentiles = np.empty(table.scores.shape, np.float32)
         scores = np.ascontiguousarray(table.scores, np.float32)
         for n in range(len(table.criteria)):
-            percentiles[:, n] = _mid_ranks(_sorted_with_places(score_keys(scores, n)))
+            percentiles[:, n] = doubled_mid_ranks(sorted_with_places(score_keys(scores, n))) / (2 * len(table))
         return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
 
     def __len__(self) -> int:
@@ -104,29 +104,10 @@ class Documents:
 
         The place breaks ties and names the document at once, so a plain sort does the work of an argsort.
         """
-        order = _sorted_with_places(self.tie_break.astype(np.int64)) & _PLACE
+        order = sorted_with_places(self.tie_break.astype(np.int64)) & PLACE
         place = np.empty(len(self), np.uint32)
         place[order] = np.arange(len(self))
         return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
-
-
-def _sorted_with_places(keys: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Sort 32-bit keys in place, each with its index in the low bits: several times faster than an argsort."""
-    keys <<= 31
-    keys |= np.arange(len(keys))
-    keys.sort()
-    return keys
-
-
-@njit(cache=True, nogil=True)
-def _mid_ranks(packed: NDArray[np.int64]) -> NDArray[np.float32]:
-    percentiles, first = np.empty(len(packed), np.float32), 0
-    for last in range(1, len(packed) + 1):
-        if last == len(packed) or packed[last] >> 31 != packed[first] >> 31:
-            for j in range(first, last):
-                percentiles[packed[j] & _PLACE] = (first + last) / 2 / len(packed)
-            first = last
-    return percentiles
 
 
 @njit(cache=True, nogil=True)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from quadmix import defaults
 from quadmix.corpus.hashing import uniform
 
+TIE_BITS = 18  # what a 64-bit sort key has left after a domain and a shortfall
 _LARGEST = 2.0**32 - 1
 
 
@@ -54,7 +55,7 @@ def score_keys(scores: NDArray[np.float32], criterion: int) -> NDArray[np.int64]
 
 @njit(cache=True, nogil=True)
 def merge(
-    percentiles: NDArray[np.float32], domain: NDArray[np.int32], weights: NDArray[np.float64]
+    percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: NDArray[np.float64]
 ) -> NDArray[np.uint32]:
     """The α-weighted sum of percentiles as a 32-bit shortfall from the best possible, so 0 sorts first."""
     scaled = np.zeros_like(weights)
@@ -71,5 +72,5 @@ def merge(
 
 
 def tie_breaks(keys: NDArray[np.uint64], seed: int) -> NDArray[np.int32]:
-    """31 bits. Among documents of equal merged quality, the lower value ranks first."""
-    return (uniform(keys, seed, "ties") * 2**31).astype(np.int32)
+    """Among documents of equal merged quality, the lower value ranks first, and then the earlier document."""
+    return (uniform(keys, seed, "ties") * 2**TIE_BITS).astype(np.int32)

@@ -1,0 +1,59 @@
+"""Sorting keys with their places in the low bits, which is several times faster than an argsort, and stable."""
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+PLACE_BITS = 31
+PLACE = 2**PLACE_BITS - 1
+
+
+def sorted_with_places(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Sort 32-bit keys in place, each shifted up to make room for its index."""
+    keys <<= PLACE_BITS
+    return sort_renumbered(keys)
+
+
+def sort_renumbered(packed: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Sort shifted keys in place, each with its present index for its place."""
+    _renumber(packed)
+    packed.sort()
+    return packed
+
+
+def stable_order(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
+    """`np.argsort(keys, kind="stable")`. Low bits make way for the places, and then settle the ties that this left."""
+    if len(keys) < 2:
+        return np.arange(len(keys))
+    bits, packed = (len(keys) - 1).bit_length(), keys - keys.min()
+    dropped = max(int(packed.max()).bit_length() + bits - 64, 0)
+    packed >>= dropped
+    packed <<= bits
+    packed |= np.arange(len(keys), dtype=np.uint64)
+    packed.sort()
+    order = packed.view(np.int64) & (1 << bits) - 1
+    packed >>= bits
+    if dropped and (same := packed[1:] == packed[:-1]).any():
+        follows = np.append(False, same)
+        tied = np.flatnonzero(follows | np.append(same, False))
+        group, members = np.cumsum(~follows[tied], dtype=np.uint64), order[tied]
+        order[tied] = members[stable_order(group << dropped | keys[members] - keys.min() & (1 << dropped) - 1)]
+    return order
+
+
+@njit(cache=True, nogil=True)
+def doubled_mid_ranks(packed: NDArray[np.int64]) -> NDArray[np.uint32]:
+    """By place: twice the count of lower keys, plus the count of equal ones."""
+    doubled, first = np.empty(len(packed), np.uint32), 0
+    for last in range(1, len(packed) + 1):
+        if last == len(packed) or packed[last] >> PLACE_BITS != packed[first] >> PLACE_BITS:
+            for j in range(first, last):
+                doubled[packed[j] & PLACE] = first + last
+            first = last
+    return doubled
+
+
+@njit(cache=True, nogil=True)
+def _renumber(packed: NDArray[np.int64]) -> None:
+    for place in range(len(packed)):
+        packed[place] = packed[place] & ~PLACE | place
