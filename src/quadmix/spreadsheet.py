@@ -80,8 +80,8 @@ def find_header(head: Sequence[str], is_header: Callable[[list[str]], bool]) -> 
     if header.separator not in ("\t", _NO_SEPARATOR):
         return header
     # Where nothing is quoted, the texts' own quotation marks show it by breaking CSV's rules.
-    cells = f"(?:{header.cell_pattern}(?:[{header.separator}\r\n]|\\Z))*+"
-    return replace(header, quoted=re.fullmatch(cells, "".join(head[header.line :])) is not None)
+    well_quoted = f"(?:{header.cell_pattern}(?:[{header.separator}\r\n]|\\Z))*+"
+    return replace(header, quoted=re.fullmatch(well_quoted, "".join(head[header.line :])) is not None)
 
 
 def read_table(text: IO[str], is_header: Callable[[list[str]], bool]) -> tuple[Header | None, Iterator[Row]]:

@@ -7,12 +7,14 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import quadmix
 from quadmix.corpus.hashing import uniform
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool, open_pool
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
+from quadmix.recipe.recipe import Recipe
 from quadmix.storage import to_json
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 
@@ -177,3 +179,12 @@ def test_a_pool_is_reused_until_it_is_stale(corpus, tmp_path):
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"version": 99}))
     with pytest.raises(QuadmixError, match="newer"):
         open_pool(tmp_path / "pool")
+
+
+def test_outputs_inside_the_corpus_are_not_read_beside_their_original(tmp_path):
+    original = save(tmp_path / "a.json", documents(30))
+    quadmix.annotate(tmp_path, tmp_path / "annotated", domains=0)
+    quadmix.sample(tmp_path, recipe=Recipe(("all",), (), 0, 0, 1, 0, 0), output=tmp_path / "dataset")
+    assert describe_corpus(tmp_path).shards == (str(original),)
+    original.unlink()
+    assert describe_corpus(tmp_path).shards == (str(tmp_path / "annotated" / "part-00000.parquet"),)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from quadmix import defaults, input_limits
+from quadmix import input_limits
 from quadmix.corpus import sidefiles
 from quadmix.corpus.files import codec, files_under, forget_listings, is_remote, locate, reading, suffix
 from quadmix.corpus.formats import FORMATS
+from quadmix.corpus.outputs import without_outputs
 from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
@@ -154,11 +155,9 @@ def _find_shards(sources: Sequence[str], exclude: Path | None) -> list[str]:
 
 
 def _likely_shards(files: list[str]) -> list[str]:
-    """Beside other shards, a plain .json is a description, and a dataset that quadmix wrote is a copy."""
-    folders = {file: Path(file).parent for file in files}
-    written = {folder for folder in set(folders.values()) if (folder / defaults.MANIFEST).is_file()}
-    kept = [file for file in files if (suffix(file) != ".json" or codec(file))] or files
-    kept = [file for file in kept if folders[file] not in written] or kept
+    """Beside other shards, a plain .json is a description, and what quadmix wrote is derived from them."""
+    originals = without_outputs(files)
+    kept = [file for file in originals if suffix(file) != ".json" or codec(file)] or originals
     if others := sorted(set(files) - set(kept)):
         log.info("Not read as shards: %d files, such as %s. Name a file to have it read.", len(others), others[0])
     return kept
