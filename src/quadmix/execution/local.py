@@ -2,10 +2,13 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
+from contextlib import contextmanager
+from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +76,8 @@ class LocalExecutor:
                 1, initializer=_follow, initargs=(os.getpid(),), env=env
             )
         try:
-            return self._processes[device, slot].submit(run_model_job, function, job)
+            with _holding_interrupts():
+                return self._processes[device, slot].submit(run_model_job, function, job)
         except BrokenExecutor:  # it died while idle
             self._stop(device, slot)
             return self._submit(device, slot, function, job)
@@ -81,6 +85,20 @@ class LocalExecutor:
     def _stop(self, device: str, slot: int) -> None:
         if process := self._processes.pop((device, slot), None):
             process.shutdown(kill_workers=True)
+
+
+@contextmanager
+def _holding_interrupts() -> Iterator[None]:
+    """A worker that starts meanwhile inherits this, so Ctrl-C cannot break it off with a traceback."""
+    if sys.platform == "win32":
+        yield
+        return
+    resource_tracker.ensure_running()  # loky would start it later, and starting it unblocks the signal
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _cores() -> int:
