@@ -41,7 +41,7 @@ class Format:
 
 
 def _write_parquet(shard: Shard, path: Path) -> None:
-    labels = [name for name in shard.schema.names if name != shard.text]
+    labels = [field.name for field in shard.schema if field.name != shard.text and not pa.types.is_floating(field.type)]
     options = {"compression": "zstd", "compression_level": 1, "use_dictionary": labels, "write_statistics": False}
     with pq.ParquetWriter(path, shard.schema, **options) as writer:
         for batch in shard.batches:

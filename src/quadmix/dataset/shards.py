@@ -1,7 +1,10 @@
 """The jobs that turn a selection into shard files. Each keeps its result, so an interrupted command resumes."""
 
+import os
+import threading
 from collections.abc import Iterator
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from math import ceil
@@ -15,7 +18,7 @@ from quadmix.corpus.columns import leaves
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
 from quadmix.dataset.formats import Format, Shard
-from quadmix.dataset.shuffle import Layout, Piece, gather, scatter
+from quadmix.dataset.shuffle import Layout, Piece, gather, is_whole, scatter
 from quadmix.execution import Executor
 from quadmix.progress import progress
 from quadmix.recipe.equations import expected_copies
@@ -24,6 +27,7 @@ from quadmix.storage import atomic, read_json, write_json
 
 _BYTES_PER_FIELD = 16  # a guess, for sizing buckets
 _READERS = 256  # jobs that the parts are shared among, unless the output has more buckets
+_SECONDS_BETWEEN_FLUSHES = 0.1
 _WEIGHTS_PER_FILE = 4_000_000
 _WEIGHTS = pa.schema(
     {
@@ -81,16 +85,16 @@ def write_shards(task: Task, executor: Executor) -> Files:
         layout = Layout.plan(size, documents, task.format.validation)
         groups = part_groups(max(_READERS, layout.shards * layout.buckets_per_shard))
         names, counts = zip(*run("Shuffling", partial(_scatter, task, layout), groups), strict=True)
-        runs = [task.work / name for group in names for name in group]
+        runs = [str(task.work / name) for group in names for name in group]
         filled = [(shard, int(count)) for shard, count in enumerate(np.sum(counts, axis=0)) if count]
         shards = run("Writing", partial(_write_shuffled, task, layout, runs), filled)
     return [entry for files in shards for entry in files]
 
 
-def _scatter(task: Task, layout: Layout, job: tuple[int, list[int]]) -> tuple[list[str], list[int]]:
+def _scatter(task: Task, layout: Layout, job: tuple[int, list[int]]) -> tuple[dict[str, str], list[int]]:
     number, parts = job
     record = task.work / f"runs-{number}.json"
-    if not (record.exists() and all((task.work / name).exists() for name in read_json(record)[0])):
+    if not (record.exists() and all(is_whole(task.work / name, sum_) for name, sum_ in read_json(record)[0].items())):
         pieces = (piece for part in parts for piece in _chosen(task, part))
         write_json(record, scatter(pieces, record.with_suffix(""), layout, task.seed))
     return read_json(record)
@@ -105,7 +109,7 @@ def _chosen(task: Task, part: int) -> Iterator[Piece]:
         yield batch if whole else pa.record_batch([index.texts(batch)], task.schema), copies[here], table.key[here]
 
 
-def _write_shuffled(task: Task, layout: Layout, runs: list[Path], job: tuple[int, int]) -> Files:
+def _write_shuffled(task: Task, layout: Layout, runs: list[str], job: tuple[int, int]) -> Files:
     number, documents = job
     return _write(task, number, gather(runs, layout.buckets(number), task.schema), documents)
 
@@ -140,6 +144,28 @@ def _write(task: Task, number: int, batches: Iterator[pa.RecordBatch], documents
     if not all(path.exists() for path in [record, *paths]):
         with ExitStack() as stack:
             shard = Shard(batches, task.schema, documents, task.index.spec.text, task.index.tokenizer)
-            task.format.write(shard, *(stack.enter_context(atomic(path)) for path in paths))
+            partials = [stack.enter_context(atomic(path)) for path in paths]
+            with _flushing(partials):
+                task.format.write(shard, *partials)
         write_json(record, [describe_file(path) | {"documents": documents} for path in paths])
     return read_json(record)
+
+
+@contextmanager
+def _flushing(paths: list[Path]) -> Iterator[None]:
+    """Send the files to the disk while they grow, so that a core does not stand idle for their last sync."""
+    written = threading.Event()
+
+    def flush() -> None:
+        while not written.wait(_SECONDS_BETWEEN_FLUSHES):
+            for path in filter(Path.exists, paths):
+                with path.open("r+b") as file:
+                    os.fsync(file)
+
+    with ThreadPoolExecutor(1) as pool:
+        flushing = pool.submit(flush)
+        try:
+            yield
+        finally:
+            written.set()
+        flushing.result()

@@ -6,6 +6,7 @@ into runs on disk, each divided into the same buckets of position; a writer then
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from math import ceil, sqrt
 from pathlib import Path
@@ -20,6 +21,7 @@ from quadmix.storage import atomic
 BUFFER_BYTES = 16 << 20
 SHARD_BYTES = 250_000_000  # before compression
 _SLICE_BYTES = 64 << 10  # the least that one run should add to one bucket, on average
+_TAKE_BYTES = 2 << 20
 _VALIDATION_SHARE, _VALIDATION_DOCUMENTS = 0.01, 16
 
 Piece = tuple[pa.RecordBatch, NDArray[np.int32], NDArray[np.uint64]]  # rows, their copies and their keys
@@ -38,7 +40,9 @@ class Layout:
     def plan(cls, size: float, documents: int, validation: bool) -> "Layout":
         # There are (size / buffer)² slices, so past a few gigabytes the buffer grows as the root of the size.
         buffer = max(BUFFER_BYTES, int(sqrt(size * _SLICE_BYTES)))
-        shards = min(documents, max(ceil(size / SHARD_BYTES), min(4, int(size / BUFFER_BYTES / 2))))
+        # In fours where there is enough to fill them, so that on a small machine no core waits for an odd last one.
+        fours = min(4 * ceil(size / SHARD_BYTES / 4), int(size / BUFFER_BYTES / 2))
+        shards = min(documents, max(ceil(size / SHARD_BYTES), fours))
         share = max(min(_VALIDATION_SHARE, 1 / (shards + 1)), min(_VALIDATION_DOCUMENTS / documents, 0.5))
         return cls(shards, ceil(size / shards / buffer), buffer, share * validation)
 
@@ -68,43 +72,75 @@ def positions(copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) ->
     return document, (uniform(keys, seed, "position")[document] + (number + jitter) / copies[document]) % 1
 
 
-def scatter(pieces: Iterable[Piece], stem: Path, layout: Layout, seed: int) -> tuple[list[str], list[int]]:
-    """Write runs. Returns their names, and the documents that they hold for each shard."""
-    names: list[str] = []
+def scatter(pieces: Iterable[Piece], stem: Path, layout: Layout, seed: int) -> tuple[dict[str, str], list[int]]:
+    """Write runs. Returns their names with their checksums, and the documents that they hold for each shard."""
+    runs: dict[str, str] = {}
     documents = np.zeros(layout.files, np.int64)
     for rows, copies, keys in _buffered(pieces, layout.buffer_bytes):
         document, place = layout.place(copies, keys, seed)
         order = np.argsort(place)
-        bounds = np.searchsorted(place[order], np.arange(layout.files * layout.buckets_per_shard + 1))
+        document, place = document[order], place[order]
+        bounds = np.searchsorted(place, np.arange(layout.files * layout.buckets_per_shard + 1))
         documents += np.diff(bounds[:: layout.buckets_per_shard])
-        names.append(f"{stem.name}-{len(names)}.run")
-        # A run is its slices' byte offsets, [buckets + 1], and then the slices.
-        with atomic(stem.with_name(names[-1])) as path, path.open("wb") as file:
-            offsets = [file.seek(8 * len(bounds))]
-            for start, stop in pairwise(bounds.tolist()):
-                if stop > start:
-                    chosen = order[start:stop]
-                    file.write(rows.take(document[chosen]).append_column("place", pa.array(place[chosen])).serialize())
-                offsets.append(file.tell())
-            file.seek(0)
-            file.write(np.array(offsets, np.int64).data)
-    return names, documents.tolist()
+        run = stem.with_name(f"{stem.name}-{len(runs)}.run")
+        runs[run.name] = _write_run(run, _slices(rows, document, place, bounds.tolist()), len(bounds))
+    return runs, documents.tolist()
 
 
-def gather(runs: Sequence[Path], buckets: range, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def _slices(rows: pa.RecordBatch, document: NDArray, place: NDArray, bounds: list[int]) -> Iterator[pa.Buffer | bytes]:
+    """Each bucket's rows. They are taken for a few buckets at once, since repeats can make them all too many."""
+    step = ceil(_TAKE_BYTES * len(rows) * len(bounds) / (max(rows.get_total_buffer_size(), 1) * len(document)))
+    for first in range(0, len(bounds) - 1, step):
+        edges = bounds[first : first + step + 1]
+        span = slice(edges[0], edges[-1])
+        taken = rows.take(document[span]).append_column("place", pa.array(place[span]))
+        for start, stop in pairwise(edges):
+            yield taken.slice(start - edges[0], stop - start).serialize() if stop > start else b""
+
+
+def _write_run(run: Path, slices: Iterable[pa.Buffer | bytes], bounds: int) -> str:
+    """A run is its slices' byte offsets, [buckets + 1], and then the slices.
+
+    Most runs are deleted before they would reach the disk, so they are not synced. The checksum that this returns
+    shows a later command whether a loss of power has left holes.
+    """
+    with atomic(run, durable=False) as path, path.open("wb") as file:
+        offsets, total = [file.seek(8 * bounds)], 0
+        for data in slices:
+            offsets.append(offsets[-1] + file.write(data))
+            total += _sum(data)
+        file.seek(0)
+        file.write(header := np.array(offsets, np.int64).tobytes())
+    return f"{(total + _sum(header)) % 2**64:x}"
+
+
+def is_whole(run: Path, checksum: str) -> bool:
+    if not run.exists() or run.stat().st_size % 8:
+        return False
+    with run.open("rb") as file:
+        return f"{sum(map(_sum, iter(partial(file.read, _TAKE_BYTES), b''))) % 2**64:x}" == checksum
+
+
+def _sum(data: pa.Buffer | bytes) -> int:
+    """Of 8-byte words, to which Arrow pads its messages."""
+    return int(np.frombuffer(data, np.uint64).sum())
+
+
+def gather(runs: Sequence[str], buckets: range, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Each bucket's rows, in order."""
     stored = schema.append(pa.field("place", pa.float64()))
-    for bucket in buckets:
-        if slices := [pa.ipc.read_record_batch(data, stored) for run in runs if (data := _slice(run, bucket))]:
+    offsets = [np.frombuffer(_read(run, 8 * buckets.start, 8 * buckets.stop + 8), np.int64).tolist() for run in runs]
+    for starts, stops in pairwise(zip(*offsets, strict=True)):
+        spans = zip(runs, starts, stops, strict=True)
+        if slices := [pa.ipc.read_record_batch(_read(*span), stored) for span in spans if span[2] > span[1]]:
             rows = pa.concat_batches(slices)
             del slices
             rows = rows.remove_column(len(schema)).take(np.argsort(rows.column(len(schema)).to_numpy()))
             yield rows
 
 
-def _slice(run: Path, bucket: int) -> pa.Buffer:
-    with pa.OSFile(str(run)) as file:
-        start, stop = np.frombuffer(file.read_at(16, 8 * bucket), np.int64).tolist()
+def _read(run: str, start: int, stop: int) -> pa.Buffer:
+    with pa.OSFile(run) as file:
         file.seek(start)
         return file.read_buffer(stop - start)
 

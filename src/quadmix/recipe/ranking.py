@@ -131,7 +131,7 @@ def _sort_scores(plan: Plan, columns: dict[int, Column], run: int) -> tuple[int,
     for number, column in columns.items():
         packed = sorted_with_places(score_keys(np.ascontiguousarray(scores), number))
         runs.save(column.run_file(run), packed)
-        samples.append(plan.sample(packed, run) >> PLACE_BITS)
+        samples.append(plan.sample(packed, run) >> np.uint64(PLACE_BITS))
     return len(scores), samples
 
 
@@ -220,10 +220,10 @@ def _accumulate(
     running, filled, last_domain, last_rung = 0, 0, -1, -1
     for j in range(len(order)):
         i = np.uint32(order[j])
-        domain = np.int64(keys[i] >> np.uint64(_DOMAIN_SHIFT))
+        domain = int(np.int32(keys[i] >> np.uint64(_DOMAIN_SHIFT)))
         running += tokens[i]
         ranks[i] = rank = (running - starts[domain]) / max(totals[domain], 1)
-        rung = np.float64(rank).view(np.int64) >> _RUNG_SHIFT
+        rung = int(np.float64(rank).view(np.int64)) >> _RUNG_SHIFT
         if rung != last_rung or domain != last_domain:
             filled, last_domain, last_rung = filled + 1, domain, rung
             counts[domain] += 1
