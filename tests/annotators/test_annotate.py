@@ -77,7 +77,7 @@ def test_the_sample_is_spread_over_sorted_shards_of_unequal_size(tmp_path, small
 def test_shards_that_disagree_get_one_schema_and_blank_texts_get_nulls(tmp_path):
     save(tmp_path / "in" / "a.jsonl", [{"text": "Red fox.", "n": 1}, {"text": " \n"}, {"n": 2}])
     save(tmp_path / "in" / "b.jsonl", '\ufeff{"Text": "Red hen.", "n": 0.5, "meta": {"url": "u"}}\r\n\r\n')
-    save(tmp_path / "in" / "c.jsonl", "")
+    save(tmp_path / "in" / "c.jsonl", "\n")
     result = quadmix.annotate(tmp_path / "in", tmp_path / "out")
     found = pq.read_table(tmp_path / "out").to_pydict()
     assert (result["documents"], result["empty"], result["domains"]) == (4, 2, {"red": 2})
@@ -163,7 +163,8 @@ def test_sample_reads_the_output_and_neither_command_takes_the_others_folder(tmp
         ([{"body": "a"}], {}, "has no column 'text'"),
         ([{"text": 1}], {}, "not text"),
         ([{"text": " "}], {}, "No document has any text"),
-        ("", {}, "No document has any text"),
+        ("\n", {}, "No document has any text"),
+        ("", {}, "no bytes"),
         ('{"text": "a"}\n{"text":', {}, "record 2"),
         ([{"text": "a"}], {"domains": -1}, "--domains is -1"),
         ([{"text": "a"}], {"domains": 0, "statistics": False}, "nothing to add"),

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from quadmix.annotators.words import is_blank
 from quadmix.corpus import columns
-from quadmix.corpus.files import Shard, reading
+from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
 from quadmix.corpus.hashing import document_keys, salt
@@ -84,11 +84,6 @@ def survey_corpus(
     return Survey(columns.merge_schemas(schemas.values()), pieces, sample["text"].combine_chunks())
 
 
-def texts_of(batch: pa.RecordBatch, text: str, path: str) -> pa.Array:
-    with reading(path):
-        return columns.to_texts(columns.get(batch, text), f"{path}: column {text!r}")
-
-
 def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
     number, shard = job
     if (saved := task.work / f"survey-{number}.arrow").exists():
@@ -107,9 +102,7 @@ def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
     for mark, batch in read_all(request):
         if declared is None:
             schema = columns.merge_schemas([schema, _checked(task, shard, batch.schema)])
-        texts = texts_of(batch, text, shard.path)
-        with reading(shard.path):
-            texts.validate(full=True)
+        texts = columns.texts_of(batch, text, shard.path)
         _divide(task, shard, pieces, mark, row, columns.text_buffers(texts)[1])
         keys = document_keys(int(salt(task.seed, f"sample {number}")), np.arange(row, row + len(batch)))
         chosen = pc.and_not(keys < cutoff, is_blank(texts))

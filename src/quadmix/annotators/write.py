@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from quadmix.annotators.annotator import Annotate
-from quadmix.annotators.survey import Piece, texts_of
+from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.corpus import columns
 from quadmix.corpus.formats import read_rows
@@ -85,7 +85,7 @@ def _annotate(task: Task, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBa
     batch = columns.conform(
         batch.rename_columns(spelled_as_asked(batch.schema, CorpusSpec((), task.text))), task.schema
     )
-    strings = texts_of(batch, task.text, path)
+    strings = columns.to_texts(columns.get(batch, task.text), path)  # the first pass has checked them
     texts, blank = Texts(strings), is_blank(strings)
     found = [column for annotate in task.annotators for column in annotate(texts)]
     for field, values in zip(task.added, found, strict=True):
