@@ -43,7 +43,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         # The tokenizer remembers the words it has met. Under a new name it starts with none.
         folder = Path(mkdtemp(dir=scratch))
         (folder / "tokenizer.json").write_bytes(load_tokenizer().path.read_bytes())
-        load_tokenizer(str(folder))
+        load_tokenizer(str(folder)).encode([""])
         os.environ["QUADMIX_CACHE"] = str(folder)
         spec = describe_corpus(corpus, domain="source", quality=SCORES)
         return megabytes / cpu_seconds(lambda: index_corpus(spec, LocalExecutor(), tokenizer=str(folder), avoid=avoid))

@@ -2,14 +2,13 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import awkward as ak
-import gigatoken
 import numpy as np
 import orjson
 from numpy.typing import NDArray
@@ -18,6 +17,9 @@ from quadmix import defaults
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
 from quadmix.storage import read_json
+
+if TYPE_CHECKING:
+    import awkward as ak
 
 Encoded = tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]
 
@@ -31,12 +33,18 @@ class Tokenizer:
 
     def __init__(self, name: str, path: Path) -> None:
         self.name, self.path = name, path
-        self._encode, self.vocab_size = _encoder(name, path.read_text(encoding="utf-8-sig"))
-        self.dtype = np.dtype(np.uint16 if self.vocab_size <= 2**16 else np.uint32)
 
-    def encode(self, texts: Sequence[str] | ak.Array) -> Encoded:
+    @property
+    def vocab_size(self) -> int:
+        return self._engine[1]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return np.dtype(np.uint16 if self.vocab_size <= 2**16 else np.uint32)
+
+    def encode(self, texts: "Sequence[str] | ak.Array") -> Encoded:
         """All texts' tokens end to end, and the offsets [texts + 1] that divide them."""
-        tokens, offsets = self._encode(texts if isinstance(texts, ak.Array) else list(texts))
+        tokens, offsets = self._engine[0](texts if hasattr(texts, "layout") else list(texts))
         return tokens.astype(self.dtype), offsets.astype(np.int64)
 
     def decode(self, tokens: NDArray[np.integer]) -> bytes:
@@ -91,7 +99,14 @@ class Tokenizer:
             raise QuadmixError(f"{file} of {self.name} cannot be fetched ({error}). Check the connection.") from error
 
     @cached_property
+    def _engine(self) -> tuple[Callable[[Any], Encoded], int]:
+        """Built on first use, since a command on an indexed corpus needs only the file."""
+        with _loading(self.name):
+            return _encoder(self.name, self.path.read_text(encoding="utf-8-sig"))
+
+    @cached_property
     def _spec(self) -> dict[str, Any]:
+        _ = self._engine  # which refuses a file that is no tokenizer
         return read_json(self.path)
 
     @cached_property
@@ -135,6 +150,8 @@ def _sentence_piece(piece: str) -> bytes:
 
 def _encoder(name: str, spec: str) -> tuple[Callable[[Any], Encoded], int]:
     """A function that encodes a batch, and the vocabulary's size. gigatoken takes most BPE tokenizers, but not all."""
+    import gigatoken
+
     try:
         fast = gigatoken.Tokenizer.from_json(spec)
     except Exception:  # its errors have no type of their own
@@ -146,7 +163,7 @@ def _encoder(name: str, spec: str) -> tuple[Callable[[Any], Encoded], int]:
         log.info("gigatoken does not cover the tokenizer %s, so the slower tokenizers library runs it.", name)
 
         def encode_generally(texts: Any) -> Encoded:
-            texts = texts.to_list() if isinstance(texts, ak.Array) else texts
+            texts = texts if isinstance(texts, list) else texts.to_list()
             rows = [row.ids for row in general.encode_batch_fast(texts, add_special_tokens=False)]
             return np.fromiter(chain.from_iterable(rows), np.uint32), np.cumsum([0, *map(len, rows)])
 
@@ -170,10 +187,16 @@ def load_tokenizer(name: str = defaults.TOKENIZER) -> Tokenizer:
     """`name` is a `tokenizer.json`, a folder with one, or a model on the Hub."""
     local = Path(name).absolute()
     path = local / "tokenizer.json" if local.is_dir() else local
-    try:
+    with _loading(name):
         if local.exists():
             return _load(str(local), path, path.stat().st_mtime_ns)
         return _load(str(name), _hub_file(str(name), "tokenizer.json"))
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:
         raise QuadmixError(
             f"The tokenizer {str(name)!r} cannot be loaded ({error}). "
