@@ -26,7 +26,8 @@ from quadmix.recipe.streaming import Selection
 from quadmix.storage import atomic, read_json, write_json
 
 _BYTES_PER_FIELD = 16  # a guess, for sizing buckets
-_READERS = 256  # jobs that the parts are shared among, unless the output has more buckets
+_BYTES_PER_READER = 8 << 20
+_READERS = 16, 256  # jobs that the parts are shared among, unless the output has more buckets
 _SECONDS_BETWEEN_FLUSHES = 0.1
 _WEIGHTS_PER_FILE = 4_000_000
 _WEIGHTS = pa.schema(
@@ -80,10 +81,12 @@ def write_shards(task: Task, executor: Executor) -> Files:
         shards = run("Writing", partial(_write_weights, task), groups)
     else:
         documents = int(selection.documents.sum())
-        text = sum(part.text_bytes for part in index.parts) * (selection.tokens.sum() / index.domain_tokens.sum())
+        corpus_bytes = sum(part.text_bytes for part in index.parts)
+        text = corpus_bytes * (selection.tokens.sum() / index.domain_tokens.sum())
         size = text + documents * _BYTES_PER_FIELD * len(list(leaves(task.schema)))
         layout = Layout.plan(size, documents, task.format.validation)
-        groups = part_groups(max(_READERS, layout.shards * layout.buckets_per_shard))
+        readers = int(np.clip(corpus_bytes // _BYTES_PER_READER, *_READERS))
+        groups = part_groups(max(readers, layout.shards * layout.buckets_per_shard))
         names, counts = zip(*run("Shuffling", partial(_scatter, task, layout), groups), strict=True)
         runs = [str(task.work / name) for group in names for name in group]
         filled = [(shard, int(count)) for shard, count in enumerate(np.sum(counts, axis=0)) if count]

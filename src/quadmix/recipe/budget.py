@@ -88,7 +88,6 @@ def _saturating_factor(recipe: Recipe) -> float:
     return float((goal / np.maximum(start, 1e-100))[start > 0].max(initial=0))
 
 
-@njit(cache=True, nogil=True)
 def _bracket(
     start: NDArray[np.float64],
     direction: NDArray[np.float64],
@@ -123,8 +122,8 @@ def _size(
     for m in range(len(domain_tokens)):
         steepness, threshold, boost, floor = curves[0, m], curves[1, m], curves[2, m], curves[3, m]
         rungs = ranks[offsets[m] : offsets[m + 1]]
-        stop = np.searchsorted(rungs, threshold, side="right") if threshold > 0 else 0
-        flat = np.searchsorted(rungs, threshold - _FLAT / steepness) if steepness * boost > 0 else stop
+        stop = _count_up_to(rungs, threshold) if threshold > 0 else 0
+        flat = _count_up_to(rungs[:stop], threshold - _FLAT / steepness) if steepness * boost > 0 else stop
         first, covered, share = 0, 0.0, 0.0
         for step in range(_STEPS + 1):
             last = flat + (stop - flat) * step // _STEPS
@@ -135,3 +134,13 @@ def _size(
                 first, covered = last, rungs[last - 1]
         size += domain_tokens[m] * (share + (1 - covered) * min(floor, max_repeats))
     return size
+
+
+@njit(cache=True, nogil=True)
+def _count_up_to(rungs: NDArray[np.float64], rank: float) -> int:
+    """`np.searchsorted`, which takes Numba a second to compile."""
+    low, high = 0, len(rungs)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if rungs[middle] <= rank else (low, middle)
+    return low

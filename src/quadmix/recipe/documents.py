@@ -110,7 +110,6 @@ class Documents:
         return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
 
 
-@njit(cache=True, nogil=True)
 def _shortlist(
     shortfall: NDArray[np.uint32],
     domain: NDArray[np.int32],
@@ -120,21 +119,30 @@ def _shortlist(
 ) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
     """Sort keys, grouped by domain, of the best bins that together hold more than `wanted` tokens."""
     bins = np.zeros((len(wanted), 1 << (32 - _BIN_SHIFT), 2), np.int64)  # tokens, documents
+    _tally(shortfall, domain, tokens, bins)
+    held = bins[:, :, 0]
+    taken = (held.cumsum(axis=1) - held <= wanted[:, None]) & (wanted[:, None] > 0)
+    offsets = np.append(0, (bins[:, :, 1] * taken).sum(axis=1).cumsum())
+    keys = np.empty(offsets[-1], np.uint64)
+    _pick(shortfall, domain, place, taken.sum(axis=1) << _BIN_SHIFT, offsets.copy(), keys)
+    return keys, offsets
+
+
+@njit(cache=True, nogil=True)
+def _tally(shortfall: NDArray, domain: NDArray, tokens: NDArray, bins: NDArray) -> None:
     for i in range(len(domain)):
         own, b = np.uint32(domain[i]), shortfall[i] >> np.uint32(_BIN_SHIFT)
         bins[own, b, 0] += tokens[i]
         bins[own, b, 1] += 1
-    cut, offsets = np.zeros(len(wanted), np.int64), np.zeros(len(wanted) + 1, np.int64)
-    for m in range(len(wanted)):
-        taken = np.searchsorted(np.cumsum(bins[m, :, 0]), wanted[m], side="right") + 1 if wanted[m] else 0
-        cut[m], offsets[m + 1] = taken << _BIN_SHIFT, offsets[m] + bins[m, :taken, 1].sum()
-    keys, cursor = np.empty(offsets[-1], np.uint64), offsets[:-1].copy()
+
+
+@njit(cache=True, nogil=True)
+def _pick(shortfall: NDArray, domain: NDArray, place: NDArray, cut: NDArray, cursor: NDArray, keys: NDArray) -> None:
     for i in range(len(domain)):
         own = np.uint32(domain[i])
         if shortfall[i] < cut[own]:
             keys[cursor[own]] = np.uint64(shortfall[i]) << np.uint64(32) | np.uint64(place[i])
             cursor[own] += 1
-    return keys, offsets
 
 
 @njit(cache=True, nogil=True)

@@ -20,7 +20,12 @@ def settle(
     purpose: str,
 ) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float64]]:
     """Whole copies, but for one document a group at most: also returns those, and their chances of one more."""
-    return _settle(expected, tokens, group, uniform(keys, seed, purpose), int(group.max(initial=0)) + 1)
+    groups, copies = int(group.max(initial=0)) + 1, np.zeros(len(expected), np.int32)
+    # Per group: the undecided document, its tokens, and its expected tokens.
+    holder, size, stake = np.full(groups, -1), np.zeros(groups), np.zeros(groups)
+    _trade(expected, tokens, group, uniform(keys, seed, purpose), copies, holder, size, stake)
+    left = np.flatnonzero(stake > 0)
+    return copies, holder[left], stake[left] / size[left]
 
 
 def draw_copies(
@@ -39,16 +44,16 @@ def draw_copies(
 
 
 @njit(cache=True, nogil=True)
-def _settle(
+def _trade(
     expected: NDArray[np.float64],
     tokens: NDArray[np.int32],
     group: NDArray[np.int32],
     draws: NDArray[np.float64],
-    groups: int,
-) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float64]]:
-    copies = np.zeros(len(expected), np.int32)
-    # Per group: the undecided document, its tokens, and its expected tokens.
-    holder, size, stake = np.full(groups, -1), np.zeros(groups), np.zeros(groups)
+    copies: NDArray[np.int32],
+    holder: NDArray[np.int64],
+    size: NDArray[np.float64],
+    stake: NDArray[np.float64],
+) -> None:
     for i in range(len(expected)):
         if not tokens[i]:
             continue
@@ -70,5 +75,3 @@ def _settle(
         else:
             copies[i] += 1
             stake[g] = least
-    left = np.flatnonzero(stake > 0)
-    return copies, holder[left], stake[left] / size[left]

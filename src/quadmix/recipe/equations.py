@@ -53,19 +53,22 @@ def score_keys(scores: NDArray[np.float32], criterion: int) -> NDArray[np.int64]
     return keys
 
 
-@njit(cache=True, nogil=True)
 def merge(
     percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: NDArray[np.float64]
 ) -> NDArray[np.uint32]:
     """The α-weighted sum of percentiles as a 32-bit shortfall from the best possible, so 0 sorts first."""
-    scaled = np.zeros_like(weights)
-    for m in range(len(weights)):
-        if weights[m].sum() > 0:
-            scaled[m] = weights[m] / weights[m].sum() * _LARGEST
+    totals = weights.sum(axis=1, keepdims=True)
+    return _shortfalls(percentiles, domain, np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST))
+
+
+@njit(cache=True, nogil=True)
+def _shortfalls(
+    percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: NDArray[np.float64]
+) -> NDArray[np.uint32]:
     shortfall = np.empty(len(domain), np.uint32)
     for i in range(len(domain)):
         row, quality = np.uint32(domain[i]), 0.0
-        for n in range(weights.shape[1]):
+        for n in range(scaled.shape[1]):
             quality += scaled[row, n] * percentiles[i, n]
         shortfall[i] = np.int64(_LARGEST - quality)
     return shortfall
