@@ -104,7 +104,7 @@ class Documents:
 
         The place breaks ties and names the document at once, so a plain sort does the work of an argsort.
         """
-        order = sorted_with_places(self.tie_break.astype(np.int64)) & PLACE
+        order = sorted_with_places(self.tie_break.astype(np.uint32)) & PLACE
         place = np.empty(len(self), np.uint32)
         place[order] = np.arange(len(self))
         return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)

@@ -8,15 +8,9 @@ PLACE_BITS = 31
 PLACE = 2**PLACE_BITS - 1
 
 
-def sorted_with_places(keys: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Sort 32-bit keys in place, each shifted up to make room for its index."""
-    keys <<= PLACE_BITS
-    return sort_renumbered(keys)
-
-
-def sort_renumbered(packed: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Sort shifted keys in place, each with its present index for its place."""
-    _renumber(packed)
+def sorted_with_places(keys: NDArray[np.uint32]) -> NDArray[np.int64]:
+    """The keys in order, each shifted up to make room for its index."""
+    packed = _pack(keys)
     packed.sort()
     return packed
 
@@ -54,6 +48,8 @@ def doubled_mid_ranks(packed: NDArray[np.int64]) -> NDArray[np.uint32]:
 
 
 @njit(cache=True, nogil=True)
-def _renumber(packed: NDArray[np.int64]) -> None:
-    for place in range(len(packed)):
-        packed[place] = packed[place] & ~PLACE | place
+def _pack(keys: NDArray[np.uint32]) -> NDArray[np.int64]:
+    packed = np.empty(len(keys), np.int64)
+    for place in range(len(keys)):
+        packed[place] = np.int64(keys[place]) << PLACE_BITS | place
+    return packed

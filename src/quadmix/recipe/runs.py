@@ -1,25 +1,30 @@
 """An exact sort of more keys than fit in memory.
 
-Each run, a stretch of the corpus, is sorted and stored. Samples of the runs divide the keys into buckets, each of which
+Samples divide the keys into buckets. Each run, a stretch of the corpus, stores its keys bucket by bucket, so a bucket
 is one slice of every run. A bucket's job sorts its slices together and stores a result for each key, in the slices'
 order; from there a run collects its own.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from io import BufferedReader, FileIO
+from itertools import pairwise
 from pathlib import Path
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from quadmix.corpus.table import DocumentTable
+from quadmix.execution import Executor
 from quadmix.storage import atomic
 
 _SAMPLES = 256  # of a run, at least; a bucket is then seldom a tenth off its size
 
 
 def save(path: Path | str, *arrays: NDArray) -> None:
-    with atomic(Path(path), durable=False) as partial, partial.open("wb") as file:
+    with atomic(Path(path), durable=False) as hidden, hidden.open("wb") as file:
         file.writelines(np.ascontiguousarray(array).data for array in arrays)
 
 
@@ -28,21 +33,54 @@ def load(path: Path | str, dtype: DTypeLike, count: int, offset: int = 0) -> NDA
     return _read([(path, offset, count)], dtype)
 
 
-def stride(documents: int, size: int) -> int:
-    """The step at which to sample runs of `size` keys. With many runs, each bucket needs samples from all of them."""
-    return max(size // max(_SAMPLES, 4 * documents // size), 1)
+class Parts(Protocol):
+    """What selection needs of a corpus index."""
+
+    @property
+    def domains(self) -> tuple[str, ...]: ...
+    @property
+    def criteria(self) -> tuple[str, ...]: ...
+    @property
+    def domain_documents(self) -> NDArray[np.int64]: ...
+    @property
+    def domain_tokens(self) -> NDArray[np.int64]: ...
+    @property
+    def parts(self) -> Sequence[Any]: ...  # each has the `start` and `stop` of its rows
+    def table(self, part_number: int, /) -> DocumentTable: ...
 
 
-def divide(samples: Iterable[NDArray[np.uint64]], per_bucket: int) -> NDArray[np.uint64]:
-    """The lowest key of each bucket but the first. A key that could fill a bucket gets one to itself."""
-    edges = np.sort(np.concatenate(list(samples)))[::per_bucket]
-    heavy = edges[1:][edges[1:] == edges[:-1]]
-    return np.unique(np.concatenate([edges[1:], heavy[heavy < np.iinfo(np.uint64).max] + 1]))
+@dataclass(frozen=True)
+class Plan:
+    corpus: Parts
+    scratch: Path
+    size: int  # of a run and of a bucket, in documents
+    stride: int  # one key in so many is a sample
+    runs: list[range]  # of parts
+
+    @classmethod
+    def make(cls, corpus: Parts, scratch: Path, size: int) -> "Plan":
+        rows = np.array([part.stop - part.start for part in corpus.parts])
+        firsts = np.unique((np.cumsum(rows) - rows) // size, return_index=True)[1].tolist()
+        spans = [range(*ends) for ends in pairwise([*firsts, len(rows)])]
+        stride = max(size // max(_SAMPLES, 4 * len(spans)), 1)
+        return cls(corpus, scratch, size, stride, spans)
+
+    def tables(self, run: int) -> list[DocumentTable]:
+        return [self.corpus.table(part) for part in self.runs[run]]
+
+    def each_run(self, executor: Executor, job: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+        return executor.map(partial(job, *arguments), range(len(self.runs)))
+
+    def divide(self, samples: Iterable[NDArray[np.uint64]], highest: int) -> NDArray[np.uint64]:
+        """The lowest key of each bucket but the first. A key that could fill a bucket gets one to itself."""
+        edges = np.sort(np.concatenate(list(samples)))[:: self.size // self.stride]
+        heavy = edges[1:][edges[1:] == edges[:-1]]
+        return np.unique(np.concatenate([edges[1:], heavy[heavy < highest] + 1]))
 
 
 @dataclass(frozen=True)
 class Column:
-    """The files of one sort. A run's file begins with its sorted keys, 8 bytes each."""
+    """The files of one sort."""
 
     stem: Path
 
@@ -55,11 +93,6 @@ class Column:
     def remove(self) -> None:
         for path in self.stem.parent.glob(f"{self.stem.name}-*"):
             path.unlink(missing_ok=True)
-
-    def cut(self, run: int, length: int, edges: NDArray[np.uint64]) -> NDArray[np.int64]:
-        """Where each bucket begins in a run, and where the last ends."""
-        keys = np.memmap(self.run_file(run), np.uint64, "r", shape=length) if length else np.zeros(0, np.uint64)
-        return np.concatenate([[0], np.searchsorted(keys, edges), [length]])
 
 
 @dataclass(frozen=True)
@@ -78,7 +111,7 @@ class Buckets:
         return _read(list(zip(files, offsets.tolist(), (stops - starts).tolist(), strict=True)), dtype)
 
     def collect(self, run: int, dtype: DTypeLike, buckets: NDArray[np.intp]) -> NDArray:
-        """The results that `buckets` stored for a run's keys, in their sorted order."""
+        """The results that `buckets` stored for a run's keys, bucket by bucket."""
         offsets = np.diff(self.bounds[:run].sum(axis=0))[buckets] * np.dtype(dtype).itemsize
         files, counts = map(self.column.bucket_file, buckets), np.diff(self.bounds[run])[buckets]
         return _read(list(zip(files, offsets.tolist(), counts.tolist(), strict=True)), dtype)

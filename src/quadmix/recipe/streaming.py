@@ -11,9 +11,9 @@ from quadmix.execution import Executor
 from quadmix.recipe.budget import fit_budget
 from quadmix.recipe.draw import draw_copies, settle
 from quadmix.recipe.equations import expected_copies
-from quadmix.recipe.ranking import Parts, Plan, rank_corpus, ranks_of
+from quadmix.recipe.ranking import rank_corpus, ranks_of
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.runs import Buckets, load, save
+from quadmix.recipe.runs import Buckets, Parts, Plan, load, save
 from quadmix.storage import remove_tree
 
 EXACT_DOCUMENTS = 1 << 19  # that a worker sorts at once

@@ -1,0 +1,123 @@
+"""Exact percentiles of each criterion over a corpus of any size."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from quadmix.execution import Executor
+from quadmix.recipe import runs
+from quadmix.recipe.equations import score_keys
+from quadmix.recipe.order import doubled_mid_ranks, sorted_with_places
+from quadmix.recipe.runs import Buckets, Column, Plan
+
+_HOMES_AT = 4  # a run holds its keys by bucket, and then each document's bucket; in bytes a document
+_BLOCK = 2048  # keys that stay in the first cache while they meet every edge
+
+
+@dataclass(frozen=True)
+class Percentiles:
+    """Those of one criterion, on disk."""
+
+    criterion: int
+    buckets: Buckets
+    tied: NDArray[np.bool_]  # [buckets]: it holds one score, however many documents, and needs no sorting
+
+    def read(self, run: int, out: NDArray[np.float64]) -> None:
+        bounds = self.buckets.bounds
+        before, sizes = bounds.sum(axis=0), np.diff(bounds[run]) * ~self.tied
+        homes = runs.load(self.buckets.column.run_file(run), np.uint16, len(out), _HOMES_AT * len(out))
+        within = self.buckets.collect(run, np.uint32, np.flatnonzero(~self.tied))
+        starts = before[:-1] + np.where(self.tied, before[1:], before[:-1])
+        _restore(homes, within, np.cumsum(sizes) - sizes, starts, self.tied, 0.5 / before[-1], out)
+
+
+def store_percentiles(plan: Plan, executor: Executor, criteria: list[int]) -> list[Percentiles]:
+    edges = {criterion: np.zeros(0, np.uint64) for criterion in criteria}
+    if criteria and len(plan.runs) > 1:
+        samples = np.concatenate(list(plan.each_run(executor, _sample, plan)))
+        edges = {n: plan.divide([score_keys(samples, n).astype(np.uint64)], 2**32 - 1) for n in criteria}
+    bounds = zip(*plan.each_run(executor, _deal_run, plan, edges), strict=True)
+    stored = []
+    for (criterion, inner), cuts in zip(edges.items(), bounds, strict=True):
+        tied = np.diff(np.concatenate([[0], inner.astype(np.int64), [2**32]])) == 1
+        stored.append(Percentiles(criterion, Buckets(_column(plan, criterion), np.array(cuts)), tied))
+    jobs = [(n, bucket) for n, each in enumerate(stored) for bucket in np.flatnonzero(~each.tied).tolist()]
+    list(executor.map(partial(_rank_bucket, stored), jobs))
+    return stored
+
+
+def _column(plan: Plan, criterion: int) -> Column:
+    return Column(plan.scratch / f"score{criterion}")
+
+
+def _sample(plan: Plan, run: int) -> NDArray[np.float32]:
+    """At random, since a corpus can repeat itself at any stride."""
+    random, pieces = np.random.default_rng(run), []
+    for table in plan.tables(run):
+        pieces.append(table.scores[random.integers(len(table) or 1, size=random.binomial(len(table), 1 / plan.stride))])
+    return np.concatenate(pieces)
+
+
+def _deal_run(plan: Plan, edges: dict[int, NDArray[np.uint64]], run: int) -> list[NDArray[np.int64]]:
+    scores, bounds = np.ascontiguousarray(np.concatenate([table.scores for table in plan.tables(run)])), []
+    homes, dealt = np.empty(len(scores), np.uint16), np.empty(len(scores), np.uint32)
+    for criterion, inner in edges.items():
+        keys, reaching = score_keys(scores, criterion), np.zeros(len(inner), np.int64)
+        _find_homes(keys, inner.astype(np.uint32), homes, reaching)
+        bounds.append(np.concatenate([[0], len(keys) - reaching, [len(keys)]]))
+        _deal(keys, homes, bounds[-1].copy(), dealt)
+        runs.save(_column(plan, criterion).run_file(run), dealt, homes)
+    return bounds
+
+
+def _rank_bucket(stored: list[Percentiles], job: tuple[int, int]) -> None:
+    buckets, bucket = stored[job[0]].buckets, job[1]
+    packed = sorted_with_places(buckets.gather(bucket, np.uint32))
+    runs.save(buckets.column.bucket_file(bucket), doubled_mid_ranks(packed))
+
+
+@njit(cache=True, nogil=True)
+def _find_homes(keys: NDArray[np.uint32], edges: NDArray[np.uint32], homes: NDArray, reaching: NDArray) -> None:
+    """Count the edges that each key reaches, and the keys that reach each edge. In vectors this beats a search."""
+    for first in range(0, len(keys), _BLOCK):
+        block, found = keys[first : first + _BLOCK], homes[first : first + _BLOCK]
+        for i in range(len(block)):
+            found[i] = 0
+        for number in range(len(edges)):
+            edge, count = edges[number], np.uint16(0)
+            for i in range(len(block)):
+                reached = np.uint16(block[i] >= edge)
+                found[i] += reached
+                count = np.uint16(count + reached)
+            reaching[number] += count
+
+
+@njit(cache=True, nogil=True)
+def _deal(keys: NDArray[np.uint32], homes: NDArray[np.uint16], cursor: NDArray[np.int64], dealt: NDArray) -> None:
+    for i in range(len(keys)):
+        home = homes[i]
+        at = cursor[home]
+        dealt[np.uint32(at)], cursor[home] = keys[i], at + 1
+
+
+@njit(cache=True, nogil=True)
+def _restore(
+    homes: NDArray[np.uint16],
+    within: NDArray[np.uint32],
+    cursor: NDArray[np.int64],
+    starts: NDArray[np.int64],
+    tied: NDArray[np.bool_],
+    scale: float,
+    percentiles: NDArray[np.float64],
+) -> None:
+    """A doubled mid-rank is its bucket's start, plus the next of `within` unless the bucket is tied."""
+    for i in range(len(homes)):
+        home = homes[i]
+        doubled = starts[home]
+        if not tied[home]:
+            at = cursor[home]
+            doubled, cursor[home] = doubled + within[np.uint32(at)], at + 1
+        percentiles[i] = doubled * scale
