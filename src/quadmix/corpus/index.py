@@ -25,7 +25,7 @@ from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.progress import log, progress
-from quadmix.storage import cache_dir, fingerprint, read_json
+from quadmix.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.tokenizer import load_tokenizer
 
 # JSON rows may leave a field out, so a column counts as absent only when this many shards in a row lack it.
@@ -138,7 +138,7 @@ def index_corpus(
     """Index the shards that the cache lacks. Documents that share a long run of words with `avoid` are left out."""
     jobs = _plan(spec, tokenizer, avoid)
     waiting = [job for job in jobs if not job.done]
-    if waiting and (runs := waiting[0].runs) and not runs.exists():
+    if waiting and (runs := waiting[0].runs) and not holds_array(runs):
         scan.save_runs(runs, collect_runs(avoid))
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
     scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])

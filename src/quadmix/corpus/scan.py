@@ -29,7 +29,7 @@ from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import threaded_map
-from quadmix.storage import atomic, read_json, write_json
+from quadmix.storage import atomic, read_json, save_array, write_json
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 1  # part of every key, so files of another version are never opened
@@ -65,11 +65,16 @@ class ScanJob:
 
     @property
     def counted(self) -> bool:
-        return self.summary_file.exists() and self.documents_file.exists()
+        return _has_content(self.summary_file) and _has_content(self.documents_file)
 
     @property
     def done(self) -> bool:
-        return self.counted and (self.overlaps_file is None or self.overlaps_file.exists())
+        return self.counted and (self.overlaps_file is None or _has_content(self.overlaps_file))
+
+
+def _has_content(path: Path) -> bool:
+    """A machine that loses power can leave a file empty."""
+    return path.exists() and path.stat().st_size > 0
 
 
 def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
@@ -81,8 +86,7 @@ def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedintege
 
 
 def save_runs(path: Path, runs: Runs) -> None:
-    with atomic(path) as partial, partial.open("wb") as file:
-        np.save(file, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
+    save_array(path, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
 
 
 def _load_runs(path: Path) -> Runs:
