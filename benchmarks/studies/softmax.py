@@ -5,7 +5,7 @@ from pathlib import Path
 
 from benchmarks.harness import Row
 from benchmarks.studies.bench import open_lab, train_each, varied_recipes, with_training
-from quadmix.mixtures.validation import spearman
+from quadmix.search.agreement import spearman
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:

@@ -6,7 +6,8 @@ from scipy.stats import spearmanr
 from benchmarks.plain.fit import pooled_law
 from quadmix.mixtures.law import PooledLaw, _linearise, fit_law
 from quadmix.mixtures.optimum import best_mixture, distances, usual_distance
-from quadmix.mixtures.validation import agreement, held_out_predictions, spearman
+from quadmix.mixtures.validation import held_out_predictions
+from quadmix.search.agreement import agreement, spearman
 from quadmix.search.limits import ShareLimits
 
 

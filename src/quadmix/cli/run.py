@@ -8,6 +8,8 @@ from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import emit
 from quadmix.cli.summary import show_plan, show_run
+from quadmix.proxy.presets import PRESETS
+from quadmix.search.methods import METHODS
 
 app = typer.Typer()
 
@@ -26,9 +28,9 @@ def run(
     tokens: options.Tokens = None,
     quick: Annotated[bool, Option("--quick", help="A small proxy, few of them, and a smaller validation set.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the plan, its time and its disk; train nothing.")] = False,
-    method: Annotated[str, Option(metavar="guided|paper", help="How recipes are chosen.")] = "guided",
+    method: Annotated[str, Option(metavar="|".join(METHODS), help="How recipes are chosen.")] = "guided",
     proxies: Annotated[int | None, Option(help="Recipes to measure. Default: by device.")] = None,
-    proxy: Annotated[str | None, Option(metavar="PRESET", help="tiny, small, 1m, 20m or 85m.")] = None,
+    proxy: Annotated[str | None, Option(metavar="PRESET", help=f"One of {', '.join(PRESETS)}.")] = None,
     proxy_tokens: Annotated[str | None, Option(metavar="N", help="Tokens that each proxy trains on.")] = None,
     softmax: Annotated[str, Option(metavar="sampled|exact", help="In training; scoring is always exact.")] = "sampled",
     verdict_proxy: options.VerdictProxy = None,

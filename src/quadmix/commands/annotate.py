@@ -7,7 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from quadmix import defaults
@@ -123,9 +122,9 @@ def _search_texts(names: str | Path | Sequence[str | Path], **options: Any) -> l
     from quadmix.valset.load import load_uncapped
 
     valset = load_uncapped(names, **options)
-    if valset.held_out.all():
+    if not len(searched := valset.side(held_out=False)):
         raise QuadmixError("Every item of the validation set is held out. Give a set with items to search on.")
-    return valset.take(np.flatnonzero(~valset.held_out)).texts()
+    return valset.take(searched).texts()
 
 
 def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:

@@ -118,7 +118,7 @@ def score(
 def _part(valset: ValSet, part: str) -> ValSet:
     if part == "all":
         return valset
-    documents = np.flatnonzero(valset.held_out == (part == "held-out"))
+    documents = valset.side(held_out=part == "held-out")
     if not len(documents):
         raise QuadmixError(f"The {part} part of {valset.metadata['source']} is empty. Give --part all.")
     return valset.take(documents)

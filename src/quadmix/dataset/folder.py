@@ -13,11 +13,11 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from quadmix.dataset.formats import FORMATS
+from quadmix.defaults import MANIFEST
 from quadmix.errors import QuadmixError
 from quadmix.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
 
 VERSION = 1
-MANIFEST = "_manifest.json"  # Arrow, Spark and the corpus reader pass over names that begin with _
 CONTAMINATED = "_contaminated.json"
 _DATASET = "dataset"  # the kind of output, where a manifest names no other
 _WORK = ".quadmix-work"

@@ -65,6 +65,9 @@ def write_shards(task: Task, executor: Executor) -> Files:
     index, selection = task.index, task.selection
 
     def run(description: str, job: Any, jobs: list[Any]) -> list[Any]:
+        # Each step has new threads, and would add to what the last one's left with NumPy's allocator and with Arrow's.
+        for pool in (pa.system_memory_pool(), pa.default_memory_pool()):
+            pool.release_unused()
         results = []
         with progress(description, len(jobs)) as advance:
             for result in executor.map(job, jobs):

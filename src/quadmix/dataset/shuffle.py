@@ -137,6 +137,7 @@ def gather(runs: Sequence[str], buckets: range, schema: pa.Schema) -> Iterator[p
             del slices
             rows = rows.remove_column(len(schema)).take(np.argsort(rows.column(len(schema)).to_numpy()))
             yield rows
+            del rows
 
 
 def _read(run: str, start: int, stop: int) -> pa.Buffer:

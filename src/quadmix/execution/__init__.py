@@ -7,6 +7,7 @@ from typing import Protocol
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import Job, Result, threaded_map
 from quadmix.execution.local import LocalExecutor
+from quadmix.extras import import_extra
 
 __all__ = ["Executor", "LocalExecutor", "open_executor", "threaded_map"]
 
@@ -35,6 +36,7 @@ def open_executor(workers: int | None = None, ray: str | None = None) -> Iterato
         with closing(LocalExecutor(workers)) as local:
             yield local
     else:
+        import_extra("ray", "ray")
         from quadmix.execution.cluster import RayExecutor
 
         with closing(RayExecutor(ray, workers)) as cluster:

@@ -12,15 +12,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, LOOK_AHEAD, Job, Result, run_model_job, worker_died
 from quadmix.storage import cache_dir
-
-try:
-    import ray
-    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-except ImportError:
-    raise QuadmixError("--ray needs Ray. Install quadmix with its `ray` extra, here and on every node.") from None
 
 _SECONDS_TO_CONNECT = 10
 

@@ -19,10 +19,10 @@ from quadmix.experiment.plan import Plan, Proxy, Window
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
 from quadmix.experiment.trials import Trial, are_sound, run_trials, too_many_diverged
-from quadmix.mixtures.validation import agreement
 from quadmix.progress import log
 from quadmix.recipe.documents import Documents
 from quadmix.recipe.recipe import Recipe
+from quadmix.search.agreement import agreement
 from quadmix.search.baselines import baselines
 from quadmix.search.counts import CountModel
 from quadmix.search.methods import find_method

@@ -48,11 +48,7 @@ def load_target(settings: Settings, scale: Scale) -> Target:
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)
-    search, held_out = search.take(np.flatnonzero(~search.held_out)), held_out.take(np.flatnonzero(held_out.held_out))
-    # Each task is split by itself, so a passage that two tasks share can fall on both sides.
-    holders = dict(zip(held_out.passage.tolist(), held_out.task.tolist(), strict=True))
-    places = zip(search.passage.tolist(), search.task.tolist(), strict=True)
-    search = search.take(np.flatnonzero([holders.get(passage, task) == task for passage, task in places]))
+    search, held_out = search.take(search.side(held_out=False)), held_out.take(held_out.side(held_out=True))
     if not len(search) or len(np.unique(held_out.passage)) < 2:
         raise QuadmixError(
             f"The validation set gives {len(search)} items to search on and {len(held_out)} to hold out, too few for "

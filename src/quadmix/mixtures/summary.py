@@ -8,7 +8,7 @@ import numpy as np
 from quadmix.mixtures.law import Floats, PooledLaw
 from quadmix.mixtures.optimum import distances, usual_distance
 from quadmix.mixtures.tables import Runs, listed
-from quadmix.mixtures.validation import agreement
+from quadmix.search.agreement import agreement
 from quadmix.search.limits import ShareLimits
 
 _WEAK_R2 = 0.5

@@ -1,7 +1,6 @@
 """The loss of any Hugging Face causal model on a validation set. No code that comes with a model is run."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.errors import QuadmixError
+from quadmix.extras import import_transformers
 from quadmix.proxy.head import exact_losses
 from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
@@ -19,15 +19,6 @@ TREE_ARCHITECTURES = frozenset({"gpt2", "gpt_neox", "llama", "mistral", "olmo", 
 _BATCH_NODES = {"cpu": 1024, "cuda": 8192}
 _HEAD_ROWS = 8192  # hidden states gathered before each pass over the vocabulary
 _NEVER_BRANCH = 1e30  # an attention cost at which every tree is one plain sequence
-
-
-def import_transformers() -> Any:
-    try:
-        import transformers
-    except ImportError:
-        raise QuadmixError("This model needs transformers. Run `pip install 'quadmix[models]'`.") from None
-    transformers.logging.disable_progress_bar()
-    return transformers
 
 
 class OutsideModel:

@@ -56,6 +56,7 @@ def _sort_qualities(
 ) -> tuple[int, NDArray[np.uint64]]:
     pieces = [(table.domain, table.tokens, tie_breaks(table.key, seed)) for table in plan.tables(run)]
     domain, tokens, ties = map(np.concatenate, zip(*pieces, strict=True))
+    del pieces
     percentiles = np.zeros((weights.shape[1], len(domain)))
     for criterion in criteria:
         criterion.read(run, percentiles[criterion.criterion])

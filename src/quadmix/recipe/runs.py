@@ -65,8 +65,8 @@ class Plan:
         stride = max(size // max(_SAMPLES, 4 * len(spans)), 1)
         return cls(corpus, scratch, size, stride, spans)
 
-    def tables(self, run: int) -> list[DocumentTable]:
-        return [self.corpus.table(part) for part in self.runs[run]]
+    def tables(self, run: int) -> Iterator[DocumentTable]:
+        return map(self.corpus.table, self.runs[run])
 
     def each_run(self, executor: Executor, job: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
         return executor.map(partial(job, *arguments), range(len(self.runs)))

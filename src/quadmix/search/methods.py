@@ -1,13 +1,20 @@
-"""The search methods, by name."""
+"""The search methods. A new one is a module that fits `problem.Method`, and a line in `METHODS`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, cast
 
 from quadmix.errors import QuadmixError
-from quadmix.search import guided, paper
-from quadmix.search.problem import Method
 
-METHODS: dict[str, Method] = {"guided": guided, "paper": paper}
+if TYPE_CHECKING:  # `--help` lists the names, and must not wait for NumPy
+    from quadmix.search.problem import Method
+
+METHODS = {
+    "guided": "quadmix.search.guided",
+    "paper": "quadmix.search.paper",
+}
 
 
-def find_method(name: str) -> Method:
+def find_method(name: str) -> "Method":
     if name not in METHODS:
         raise QuadmixError(f"{name!r} is not a search method. Choose from {', '.join(METHODS)}.")
-    return METHODS[name]
+    return cast("Method", import_module(METHODS[name]))

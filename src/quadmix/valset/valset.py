@@ -68,6 +68,17 @@ class ValSet:
             item_id=self.item_id[documents],
         )
 
+    def side(self, held_out: bool) -> NDArray[np.intp]:
+        """The documents that are held out, or those that a search may see.
+
+        Each task is split by itself, so a passage that one task holds out is dropped from another's search.
+        """
+        if held_out:
+            return np.flatnonzero(self.held_out)
+        holders = dict(zip(self.passage[self.held_out].tolist(), self.task[self.held_out].tolist(), strict=True))
+        places = zip(self.passage.tolist(), self.task.tolist(), strict=True)
+        return np.flatnonzero(~self.held_out & np.array([holders.get(at, task) == task for at, task in places], bool))
+
     def with_strategy(self, strategy: str) -> "ValSet":
         """The same documents, scored on their continuation or on the whole sequence."""
         if strategy not in STRATEGIES:

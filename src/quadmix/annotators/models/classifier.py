@@ -9,7 +9,7 @@ from torch import Tensor
 
 from quadmix.annotators.models import pretrained
 from quadmix.annotators.models.source import Model, Options
-from quadmix.proxy.outside import import_transformers
+from quadmix.extras import import_transformers
 from quadmix.storage import read_json
 
 FILES = pretrained.FILES

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from quadmix.annotators.models.source import Model, Options
 from quadmix.errors import QuadmixError
+from quadmix.extras import import_extra
 
 FILES = ("*.bin", "*.ftz")
 USES_GPU = False
@@ -20,10 +21,7 @@ _MARK, _CLASSIFIER = 793712314, 3
 
 
 def load(path: Path, options: Options) -> Model:
-    try:
-        import fasttext
-    except ImportError:
-        raise QuadmixError("This model needs fastText. Run `pip install 'quadmix[fasttext]'`.") from None
+    fasttext = import_extra("fasttext", "fasttext")
     files = sorted(file for pattern in FILES for file in path.glob(pattern)) if path.is_dir() else [path]
     if len(files) != 1:
         found = ", ".join(file.name for file in files) or "no .bin or .ftz file"

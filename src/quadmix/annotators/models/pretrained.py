@@ -11,7 +11,7 @@ from torch import Tensor
 
 from quadmix.annotators.models.source import Options
 from quadmix.errors import QuadmixError
-from quadmix.proxy.outside import import_transformers
+from quadmix.extras import import_transformers
 
 FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 DTYPES = {"cpu": torch.float32, "cuda": torch.bfloat16}
