@@ -22,7 +22,7 @@ def any_runs(request, monkeypatch):
 
 
 def sort_in_runs_of(monkeypatch, documents):
-    monkeypatch.setattr(streaming, "EXACT_DOCUMENTS", documents)
+    monkeypatch.setattr(streaming, "RUN_DOCUMENTS", documents)
     monkeypatch.setattr(streaming, "_SLICE_DOCUMENTS", 1)
 
 

@@ -1,5 +1,7 @@
 """The command line. It parses, calls one function of `quadmix.commands` and prints; heavy imports wait until then."""
 
+import atexit
+import gc
 import logging
 import os
 import signal
@@ -26,6 +28,8 @@ for _name in _COMMAND_MODULES:
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # imports make many objects and little garbage
+    atexit.register(gc.freeze)  # nor is any worth collecting at exit
     log = logging.getLogger("quadmix")
     log.addHandler(logging.StreamHandler(sys.stderr))
     log.setLevel(logging.INFO)

@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from quadmix.dataset.formats import FORMATS
+
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 Seed = Annotated[int, Option(min=0, help="Seed of every random choice.")]
 Workers = Annotated[int | None, Option(min=1, help="Jobs at once. Default: all cores, or all GPUs.")]
@@ -43,7 +45,7 @@ Strategy = Annotated[
     str | None,
     Option("--strategy", metavar="continuation|whole", help="The tokens that are scored. Default: the set's own."),
 ]
-Format = Annotated[str, Option("--format", help="parquet, jsonl, nanochat, megatron, olmo or weights.")]
+Format = Annotated[str, Option("--format", help=f"One of {', '.join(FORMATS)}.")]
 
 Objective = Annotated[str | None, Option(metavar="documents|tasks|categories", help="What counts equally in the loss.")]
 VerdictProxy = Annotated[str | None, Option(metavar="PRESET", help="A larger proxy for the verdict.")]

@@ -10,7 +10,7 @@ from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import with_recipe_columns
-from quadmix.dataset.write import check_folder, check_format, write_dataset
+from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.sizes import parse_size
@@ -43,7 +43,6 @@ def sample(
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(Path(recipe))
     if max_repeats is not None:
         recipe = replace(recipe, max_repeats=max_repeats)
-    check_format(format, tokenizer)
     spec = describe_corpus(
         corpus,
         text=text,
@@ -55,7 +54,7 @@ def sample(
         exclude=output,
     )
     spec = with_recipe_columns(spec, recipe, text)
-    check_folder(output)
+    check_output(output, format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
     avoid: Sequence[str] = ()

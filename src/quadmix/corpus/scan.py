@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-import awkward as ak
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -79,6 +78,8 @@ def _has_content(path: Path) -> bool:
 
 def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
     """Token ids and offsets of large strings without nulls, which are not copied."""
+    import awkward as ak  # slow to import, and an indexed corpus needs no tokenising
+
     data, offsets = columns.text_buffers(texts)
     characters = ak.contents.NumpyArray(data, parameters={"__array__": "char"})
     strings = ak.contents.ListOffsetArray(ak.index.Index64(offsets), characters, parameters={"__array__": "string"})
@@ -97,7 +98,7 @@ def _load_runs(path: Path) -> Runs:
 def load_part(file: Path, number: int) -> pa.RecordBatch:
     try:
         with pa.OSFile(str(file)) as stream:
-            return pa.ipc.open_file(stream).get_batch(number)
+            return pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(number)
     except (OSError, pa.ArrowException) as error:
         raise QuadmixError(f"The cached index {file} cannot be read ({error}). Delete it and run again.") from None
 

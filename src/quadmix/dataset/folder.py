@@ -12,7 +12,7 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
-from quadmix.dataset.formats import FORMATS
+from quadmix.dataset.formats import FORMATS, find_format
 from quadmix.defaults import MANIFEST
 from quadmix.errors import QuadmixError
 from quadmix.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
@@ -22,7 +22,7 @@ CONTAMINATED = "_contaminated.json"
 _DATASET = "dataset"  # the kind of output, where a manifest names no other
 _WORK = ".quadmix-work"
 _JOURNAL = "journal.json"  # names the files that are ours while there is no manifest
-_DATA_SUFFIXES = tuple({suffix for entry in FORMATS.values() for suffix in entry.suffixes})
+_DATA_SUFFIXES = tuple({suffix for name in FORMATS for suffix in find_format(name).suffixes})
 
 
 @contextmanager

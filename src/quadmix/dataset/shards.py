@@ -17,7 +17,7 @@ import pyarrow as pa
 from quadmix.corpus.columns import leaves
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
-from quadmix.dataset.formats import Format, Shard
+from quadmix.dataset.formats.format import Format, Shard
 from quadmix.dataset.shuffle import Layout, Piece, gather, is_whole, scatter
 from quadmix.execution import Executor
 from quadmix.progress import progress

@@ -10,8 +10,7 @@ import numpy as np
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset import folder as folders
 from quadmix.dataset.columns import columns_of
-from quadmix.dataset.folder import check_folder
-from quadmix.dataset.formats import check_format
+from quadmix.dataset.formats import find_format
 from quadmix.dataset.shards import Task, write_shards
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
@@ -22,9 +21,14 @@ from quadmix.recipe.streaming import Selection, select_corpus
 from quadmix.storage import fingerprint, write_json
 from quadmix.tokenizer import load_tokenizer
 
-__all__ = ["check_folder", "check_format", "write_dataset"]
-
 _NOTABLE_MISS = 0.01
+
+
+def check_output(folder: Path, format: str, tokenizer: str) -> None:
+    """Refuse someone else's folder, an unknown format, or one that needs an end-of-text token which is lacking."""
+    folders.check_folder(folder)
+    if find_format(format).content == "tokens":
+        _ = load_tokenizer(tokenizer).end_of_text
 
 
 def write_dataset(
@@ -38,7 +42,7 @@ def write_dataset(
     seed: int = 0,
 ) -> dict[str, Any]:
     """Write the recipe's selection, at a budget of `tokens` or as it stands. Returns the manifest, with `path`."""
-    folder, chosen_format = Path(folder).absolute(), check_format(format, index.tokenizer)
+    folder, chosen_format = Path(folder).absolute(), find_format(format)
     recipe = replace(recipe.match(index.domains, index.criteria), columns=columns_of(index.spec))
     if tokens is not None:
         check_budget(int(index.domain_tokens.sum()), tokens, recipe.max_repeats)

@@ -8,7 +8,7 @@ import orjson
 
 from quadmix.corpus.index import CorpusIndex, index_corpus
 from quadmix.corpus.spec import CorpusSpec
-from quadmix.dataset.write import check_folder, check_format, write_dataset
+from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import Executor
 from quadmix.experiment.estimate import estimate_cost
 from quadmix.experiment.evidence import gather_evidence
@@ -40,8 +40,7 @@ def corpus_key(index: CorpusIndex) -> str:
 def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str) -> Lab:
     """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
     folder.check()
-    check_folder(folder.path / "dataset")
-    check_format(settings.format, settings.tokenizer)
+    check_output(folder.path / "dataset", settings.format, settings.tokenizer)
     for size in filter(None, (settings.tokens, settings.proxy_tokens)):
         parse_size(size)
     scale = scale_for(settings, device)

@@ -16,7 +16,7 @@ from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.runs import Buckets, Parts, Plan, load, save
 from quadmix.storage import remove_tree
 
-EXACT_DOCUMENTS = 1 << 19  # that a worker sorts at once
+RUN_DOCUMENTS = 1 << 19  # that a worker sorts at once
 _SLICE_DOCUMENTS = 4096  # the least that one run should add to one bucket, on average
 
 
@@ -51,7 +51,7 @@ def select_corpus(
     """Merge, rank, fit the budget and draw. The result does not depend on the workers."""
     recipe = recipe.match(corpus.domains, corpus.criteria)
     # There are (documents / size)² slices, so past 67M documents the size grows as their root.
-    size = max(EXACT_DOCUMENTS, isqrt(int(corpus.domain_documents.sum()) * _SLICE_DOCUMENTS))
+    size = max(RUN_DOCUMENTS, isqrt(int(corpus.domain_documents.sum()) * _SLICE_DOCUMENTS))
     plan = Plan.make(corpus, scratch / "sorting", size)
     ranking = rank_corpus(plan, executor, recipe.weights, seed)
     if tokens is not None:

@@ -1,4 +1,4 @@
-"""The search methods. A new one is a module that fits `problem.Method`, and a line in `METHODS`."""
+"""The search methods. A new one is a module here that fits `problem.Method`, and its name in `METHODS`."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, cast
@@ -8,13 +8,10 @@ from quadmix.errors import QuadmixError
 if TYPE_CHECKING:  # `--help` lists the names, and must not wait for NumPy
     from quadmix.search.problem import Method
 
-METHODS = {
-    "guided": "quadmix.search.guided",
-    "paper": "quadmix.search.paper",
-}
+METHODS = ("guided", "paper")
 
 
 def find_method(name: str) -> "Method":
     if name not in METHODS:
         raise QuadmixError(f"{name!r} is not a search method. Choose from {', '.join(METHODS)}.")
-    return cast("Method", import_module(METHODS[name]))
+    return cast("Method", import_module(f"quadmix.search.{name}"))
