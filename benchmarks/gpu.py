@@ -23,6 +23,7 @@ from quadmix.valset.valset import ValSet, offsets_of
 
 SHAPE, TRAINING = preset("1m")
 _PASS_ROWS = 16  # a full pass, which is compiled and replayed
+_CHECKED_ROWS = 40  # a step: two full passes and a short one
 
 
 def measure(data: Path, scratch: Path) -> Iterator[Row]:
@@ -35,9 +36,9 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
 
 def agreement(device: str, shape: Shape) -> Iterator[Row]:
     """Raises if `device` trains or scores unlike the CPU in fp32."""
-    stream, valset = made_up_stream(shape, 8 * _PASS_ROWS * shape.context), made_up_valset(shape, 200)
+    stream, valset = made_up_stream(shape, 5 * _CHECKED_ROWS * shape.context), made_up_valset(shape, 200)
     for name, negatives in (("exact", None), ("sampled", TRAINING.negatives)):
-        training = replace(TRAINING, negatives=negatives, min_batch_tokens=_PASS_ROWS * shape.context)
+        training = replace(TRAINING, negatives=negatives, min_batch_tokens=_CHECKED_ROWS * shape.context)
         model, expected = train(stream, shape, training, 0, "cpu", dtype=torch.float32)
         gap = np.abs(train(stream, shape, training, 0, device)[1] - expected).max()
         yield Row(f"Training loss against the CPU's, {name} softmax", gap, "nats", note="largest difference")
@@ -64,8 +65,12 @@ def speed(device: str, shape: Shape, tokens: int, documents: int, compile=torch.
     share = tokens * training_flop(shape, classes) / training / matrix_rate(torch.bfloat16, device)
     name = torch.cuda.get_device_name() if device == "cuda" else device
     note = f"{name}; {scoring:.1f} s of it is scoring, which the baseline leaves out; {share:.0%} of the limit"
-    yield Row(f"One proxy of {tokens:,} tokens", training + scoring, "s", baseline, note)
+    yield Row(f"One proxy of {tokens:,} tokens, sampled softmax", training + scoring, "s", baseline, note)
     yield Row("Its last training loss", losses[-1], "nats", note=f"the first was {losses[0]:.3f}")
+    exact = replace(TRAINING, negatives=None, min_batch_tokens=len(batch) * shape.context)
+    part = replace(stream, rows=max(1, len(stream) // 20))
+    time_exact = seconds(lambda: train(part, shape, exact, 0, device)) * len(stream) / len(part)
+    yield Row("With the exact softmax, as the baseline has", time_exact + scoring, "s", baseline, "scaled from 5%")
 
 
 def made_up_tokens(shape: Shape, count: int, seed: int) -> np.ndarray:

@@ -1,9 +1,12 @@
 """Scoring and training as one would first write them, with `transformers` and full logits."""
 
+from unittest import mock
+
 import numpy as np
 import torch
 from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM, LlamaConfig, LlamaForCausalLM
+from transformers.models.llama import modeling_llama
 
 
 def load(folder):
@@ -40,6 +43,10 @@ def eager_training(model, batches, learning_rates):
     return np.array(losses)
 
 
+def _no_mask(**_):
+    return None
+
+
 def compiled_training(shape, device, compile=torch.compile):
     """The same Llama under `torch.compile`, in bf16, with the loss in chunks. Returns a function for one step."""
     sizes = {"hidden_size": shape.width, "intermediate_size": shape.mlp_width, "vocab_size": shape.vocabulary}
@@ -51,7 +58,11 @@ def compiled_training(shape, device, compile=torch.compile):
 
     def step(batch):
         for tokens in batch.split(16):
-            with torch.autocast(device, torch.bfloat16):
+            # Compiled, transformers would build a mask, which rules out the flash kernel.
+            with (
+                mock.patch.object(modeling_llama, "create_causal_mask", _no_mask),
+                torch.autocast(device, torch.bfloat16),
+            ):
                 hidden = body(tokens[:, :-1]).last_hidden_state.flatten(0, 1)
             cut = hidden.detach().requires_grad_()
             for chunk, wanted in zip(cut.split(8192), tokens[:, 1:].flatten().split(8192), strict=True):

@@ -9,9 +9,12 @@ from quadmix.proxy.presets import Shape
 def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch):
     monkeypatch.setattr(gpu, "matrix_rate", lambda *_: 1e12)
     shape = Shape(layers=1, width=16, heads=2, mlp_width=16, context=32, vocabulary=300)
-    *gaps, timing, _ = *gpu.agreement("cpu", shape), *gpu.speed("cpu", shape, 8000, 20, compile=lambda code: code)
+    *gaps, sampled, _, exact = (
+        *gpu.agreement("cpu", shape),
+        *gpu.speed("cpu", shape, 8000, 20, compile=lambda code: code),
+    )
     assert len(gaps) == 3 and all(gap.value < 0.02 for gap in gaps)
-    assert timing.ratio > 0
+    assert sampled.baseline == exact.baseline > 0
 
 
 def test_the_gpu_benchmark_needs_none_of_the_products_other_packages():

@@ -45,3 +45,12 @@ def test_a_short_selection_starts_over_and_an_empty_one_is_refused():
     assert set(targets(np.eye(1000)[0], 3200)) == {0, *range(1, OFFSETS[1] + 1)}
     with pytest.raises(QuadmixError, match="selects no document"):
         targets(np.zeros(1000), 3200)
+
+
+def test_a_mapped_pool_is_read_ahead_to_the_same_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("quadmix.proxy.stream._READ_AHEAD", 500)
+    STORE.tofile(tmp_path / "pool.bin")
+    mapped = np.memmap(tmp_path / "pool.bin", STORE.dtype, "r")
+    stream = draw_stream(mapped, OFFSETS, KEYS, np.ones(1000), tokens=96_000, context=32, end_of_text=0, seed=0)
+    rows = np.concatenate([stream[start : start + 7] for start in range(0, len(stream), 7)])
+    np.testing.assert_array_equal(rows[:, 1:].ravel(), targets(np.ones(1000), 96_000))

@@ -72,6 +72,7 @@ class LocalExecutor:
 
         if (device, slot) not in self._processes:
             env = _ONE_THREAD | {"CUDA_VISIBLE_DEVICES": _gpus()[slot] if device == "cuda" else ""}
+            env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"  # with psutil installed, loky takes a mapped pool for a leak
             self._processes[device, slot] = ProcessPoolExecutor(
                 1, initializer=_follow, initargs=(os.getpid(),), env=env
             )

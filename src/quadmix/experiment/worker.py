@@ -101,7 +101,9 @@ def time_proxy(proxy: Proxy, valsets: list[ValSet], device: str) -> float:
     model, _ = train(tokens, shape, training, 0, device, mark)
     seconds = float(np.median(np.diff(marks))) * rows / per_step
     for valset in valsets:
-        sample = valset.take(np.arange(0, len(valset), max(1, len(valset) // 300)))
+        # On a GPU, a sample takes nearly as many launches as the whole set.
+        step = 1 if device == "cuda" else max(1, len(valset) // 300)
+        sample = valset.take(np.arange(0, len(valset), step))
         token_losses(model, sample.take(np.arange(1)), device)
         start = time.perf_counter()
         token_losses(model, sample, device)

@@ -28,8 +28,8 @@ def training_dtype(device: str) -> torch.dtype:
 def keep_freed_memory() -> None:
     """glibc hands large blocks back to the system. Faulting them in again costs a fifth of a training step."""
     if platform.libc_ver()[0] == "glibc":
-        for option in (-1, -3):  # M_TRIM_THRESHOLD and M_MMAP_THRESHOLD
-            ctypes.CDLL(None).mallopt(option, 2**30)
+        ctypes.CDLL(None).mallopt(-1, 2**30)  # M_TRIM_THRESHOLD
+        ctypes.CDLL(None).mallopt(-4, 0)  # M_MMAP_MAX
 
 
 def product(rows: Tensor, weight: Tensor, recurs: bool = False) -> Tensor:

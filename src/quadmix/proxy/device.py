@@ -1,5 +1,6 @@
 """Which device trains and scores."""
 
+import re
 from contextlib import suppress
 
 from quadmix.errors import QuadmixError
@@ -15,6 +16,13 @@ def pick_device(name: str) -> str:
     import torch
 
     if torch.cuda.is_available():
+        major, minor = torch.cuda.get_device_capability()
+        built = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+        if 10 * major + minor < min(built, default=0):
+            raise QuadmixError(
+                f"This build of PyTorch has no kernels for a {torch.cuda.get_device_name()}. "
+                "Install one for an older CUDA, or give --device cpu."
+            )
         return "cuda"
     if name == "cuda":
         raise QuadmixError("PyTorch sees no CUDA device here. Check the driver, or give --device cpu.")

@@ -4,6 +4,7 @@ Every draw is a hash of the document, so recipes under one seed share their piec
 overlap. A fractional copy is a whole document or nothing, as in the real output.
 """
 
+import mmap
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from numpy.typing import NDArray
 
 from quadmix.corpus.hashing import mix, salt, uniform, unit
 from quadmix.errors import QuadmixError
+
+_READ_AHEAD = 2**20  # tokens
 
 
 @dataclass(frozen=True)
@@ -30,9 +33,20 @@ class Stream:
 
     def __getitem__(self, rows: slice) -> NDArray[np.int64]:
         first, last, _ = rows.indices(self.rows)
+        self._prefetch(first * self.context + _READ_AHEAD, last * self.context + _READ_AHEAD)
         tokens = np.empty((last - first) * self.context + 1, np.int64)
         _read(tokens, first * self.context, np.asarray(self.store), self.starts, self.edges, self.end_of_text)
         return np.lib.stride_tricks.sliding_window_view(tokens, self.context + 1)[:: self.context]
+
+    def _prefetch(self, start: int, stop: int) -> None:
+        """Ask the system for this span's pieces. A pool that is not in memory would stall a GPU at each of them."""
+        if isinstance(mapping := self.store.base, mmap.mmap) and hasattr(mmap, "MADV_WILLNEED"):
+            first, last = np.searchsorted(self.edges[:-1], (start, stop))
+            lengths = (np.diff(self.edges[first : last + 1]) - 1) * self.store.itemsize
+            for begin, length in zip(
+                (self.starts[first:last] * self.store.itemsize).tolist(), lengths.tolist(), strict=True
+            ):
+                mapping.madvise(mmap.MADV_WILLNEED, begin - begin % mmap.PAGESIZE, length + begin % mmap.PAGESIZE)
 
 
 def draw_stream(

@@ -21,6 +21,7 @@ from quadmix.proxy.presets import Shape, Training
 _STEPS = 1000  # batches grow with the run to keep about this many, as in RegMix
 _MAX_BATCH_TOKENS = 2**20
 _PASS_TOKENS = {"cpu": 2048, "cuda": 32_768}  # per forward and backward pass
+_PASS_BYTES = 200  # per token, layer and channel: fp32 activations, twice while a graph is recorded
 _COUNTED_ROWS = 65_536  # the rows are shuffled, so these give the token frequencies
 _SMOOTHING = 0.3  # added to each token's count
 
@@ -34,6 +35,14 @@ class Sequences(Protocol):
 
 def batch_rows(rows: int, shape: Shape, training: Training) -> int:
     return max(1, training.min_batch_tokens // shape.context, min(rows // _STEPS, _MAX_BATCH_TOKENS // shape.context))
+
+
+def _pass_rows(shape: Shape, device: str) -> int:
+    tokens = _PASS_TOKENS[device]
+    if device == "cuda":
+        while tokens * shape.layers * shape.width * _PASS_BYTES > torch.cuda.get_device_properties(0).total_memory:
+            tokens //= 2
+    return max(1, tokens // shape.context)
 
 
 def unigram_frequencies(sequences: Sequences, vocabulary: int) -> NDArray[np.float64]:
@@ -64,7 +73,7 @@ def train(
     sampler = NegativeSampler(frequencies, training.negatives, seed) if training.negatives else None
     optimiser = Optimiser(model.parameters())
 
-    rows, pass_rows = batch_rows(len(sequences), shape, training), max(1, _PASS_TOKENS[device] // shape.context)
+    rows, pass_rows = batch_rows(len(sequences), shape, training), _pass_rows(shape, device)
     steps = math.ceil(len(sequences) / rows)
     losses, loss = torch.zeros(steps, device=device), torch.zeros((), device=device)
     work = partial(add_gradients, model, model.turns(shape.context), dtype or training_dtype(device), loss)
@@ -104,7 +113,7 @@ def add_gradients(
     """
     embedded = torch.nn.functional.embedding(inputs, model.embedding.detach()).requires_grad_()
     # Only a long run has full passes on a GPU, and only a long run repays the compiler.
-    body = compiled_body() if inputs.is_cuda and inputs.numel() == _PASS_TOKENS["cuda"] else Llama.forward
+    body = compiled_body() if inputs.is_cuda and len(inputs) == _pass_rows(model.shape, "cuda") else Llama.forward
     with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, dtype == torch.bfloat16, False):
         hidden = body(model, embedded, turns).to(dtype).view(*targets.shape, -1)
 
