@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -11,6 +11,14 @@ from quadmix.annotators.words import Texts
 
 Columns = Sequence[NDArray[Any] | pa.Array]  # each has a value per text
 Annotate = Callable[[Texts], Columns]  # it is sent to workers, so it must pickle
+
+
+class Wanted(NamedTuple):
+    """The options from which a built-in module's `annotator(wanted)` gives its annotator, or None."""
+
+    clusters: int  # 0 for none
+    statistics: bool
+    target: Sequence[str]  # the validation set's search part; empty without one
 
 
 class Annotator(Protocol):

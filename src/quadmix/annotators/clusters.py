@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from quadmix.annotators.annotator import Annotate, Columns
+from quadmix.annotators.annotator import Annotate, Columns, Wanted
 from quadmix.annotators.kmeans import Matrix, find_centres, sums_by
 from quadmix.annotators.words import Hashes, Offsets, Texts
 from quadmix.progress import log
@@ -49,6 +49,10 @@ class Clusters:
                 np.savez(file, **asdict(fit_clusters(sample, self.count, seed)))
         with np.load(saved) as arrays:
             return Centres(**arrays)
+
+
+def annotator(wanted: Wanted) -> Clusters | None:
+    return Clusters(wanted.clusters) if wanted.clusters else None
 
 
 @dataclass(frozen=True)

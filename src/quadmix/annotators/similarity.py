@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.annotators.annotator import Annotate, Columns
+from quadmix.annotators.annotator import Annotate, Columns, Wanted
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
 from quadmix.storage import fingerprint
 
@@ -47,6 +47,10 @@ class Similarity:
         target = (1 - CORPUS_WEIGHT) * self.target / max(self.target.sum(), 1) + CORPUS_WEIGHT * corpus
         ratios = np.log(target / corpus)
         return partial(_similarity, ratios.astype(np.float32), float((ratios * counts).sum() / max(counts.sum(), 1)))
+
+
+def annotator(wanted: Wanted) -> Similarity | None:
+    return Similarity.to(wanted.target) if wanted.target else None
 
 
 def _similarity(ratios: NDArray[np.float32], average: float, texts: Texts) -> Columns:

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.annotators.annotator import Annotate, Columns
+from quadmix.annotators.annotator import Annotate, Columns, Wanted
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
 
 # Read as a number, a line's last bytes: closers are passed over, and then it must end as a sentence does.
@@ -28,6 +28,10 @@ class Statistics:
 
     def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
         return statistics
+
+
+def annotator(wanted: Wanted) -> Statistics | None:
+    return Statistics() if wanted.statistics else None
 
 
 def statistics(texts: Texts) -> Columns:

@@ -24,7 +24,7 @@ def annotate(
     domain_model: Annotated[
         str | None, Option(metavar="[COL=]KIND:MODEL", help="Take domains from a model, or from nvidia.")
     ] = None,
-    statistics: Annotated[bool, Option(help="Add three text statistics.")] = True,
+    statistics: Annotated[bool, Option(help="Add the built-in text statistics.")] = True,
     scorer: Annotated[
         list[str] | None,
         Option(

@@ -10,12 +10,10 @@ from typing import Any
 import pyarrow as pa
 
 from quadmix import defaults
-from quadmix.annotators.annotator import Annotator
-from quadmix.annotators.clusters import Clusters
+from quadmix.annotators.annotator import Annotator, Wanted
+from quadmix.annotators.built_in import built_in_annotators
 from quadmix.annotators.models.column import Choice, check_models
 from quadmix.annotators.models.source import Options
-from quadmix.annotators.similarity import Similarity
-from quadmix.annotators.statistics import Statistics
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import Task, write_pieces
@@ -67,14 +65,9 @@ def annotate(
     spec = describe_corpus(corpus, text=text, max_shards=max_shards, seed=seed, exclude=output)
     folders.check_folder(output, _KIND)
 
-    annotators: list[Annotator] = []
-    if domains != 0 and not domain_model:
-        annotators.append(Clusters(domains or defaults.DOMAINS))
-    if statistics:
-        annotators.append(Statistics())
-    if val_set:
-        options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
-        annotators.append(Similarity.to(_search_texts(val_set, **options)))
+    clusters = 0 if domain_model else defaults.DOMAINS if domains is None else domains
+    options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
+    annotators = built_in_annotators(Wanted(clusters, statistics, _search_texts(val_set, **options) if val_set else ()))
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:
             spec = without_bad_shards(spec, executor)

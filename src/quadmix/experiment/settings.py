@@ -45,7 +45,7 @@ class Settings:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        find_method(self.method)
+        method = find_method(self.method)
         for name in filter(None, (self.proxy, self.verdict_proxy)):
             preset(name)
         if self.softmax not in ("sampled", "exact"):
@@ -53,8 +53,10 @@ class Settings:
         for name, least in {"proxies": 2, "verdict_seeds": 3, "max_repeats": 1, "seed": 0}.items():
             if (value := getattr(self, name)) is not None and not least <= value < float("inf"):
                 raise QuadmixError(f"--{name.replace('_', '-')} is {value}. Give {least} or more.")
-        if self.method == "paper" and (self.min_share or self.max_share):
-            raise QuadmixError("The paper's recipes cannot keep to --min-share or --max-share. Use --method guided.")
+        if (self.min_share or self.max_share) and not method.KEEPS_SHARE_LIMITS:
+            raise QuadmixError(
+                f"--method {self.method} cannot keep to --min-share or --max-share. Use --method guided."
+            )
 
     def anchored(self) -> "Settings":
         """With local files named by absolute path, so that saved settings work from any folder."""

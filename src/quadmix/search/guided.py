@@ -12,6 +12,8 @@ from quadmix.search.problem import Floats, Measured, Problem, Recommendation, fo
 from quadmix.search.regression import Regression, features, fit_regression
 from quadmix.search.space import Candidate, Space, average
 
+KEEPS_SHARE_LIMITS = True
+
 _AVERAGED = 10  # optima behind the recommendation
 
 

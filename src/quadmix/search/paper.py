@@ -8,6 +8,8 @@ from quadmix.recipe.recipe import Recipe
 from quadmix.search.problem import Floats, Measured, Problem, Recommendation, folds
 from quadmix.search.space import Space
 
+KEEPS_SHARE_LIMITS = False
+
 _CURVE_RANGES = np.array([1000.0, 0.1, 1.0, 0.001])  # λ, ω, η, ε
 _DRAWS, _DRAWS_AT_ONCE, _AVERAGED = 100_000, 5000, 10
 

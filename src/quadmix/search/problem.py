@@ -42,7 +42,9 @@ class Recommendation:
 
 
 class Method(Protocol):
-    """A module with these three functions. They keep no state, so a search can resume after any proxy."""
+    """A module with a constant and three functions. They keep no state, so a search can resume after any proxy."""
+
+    KEEPS_SHARE_LIMITS: bool  # true if every recipe comes from `Space.recipe`; otherwise share limits are refused
 
     def rounds(self, proxies: int) -> list[int]:
         """How many recipes each round measures."""

@@ -1,4 +1,4 @@
-"""The guided search's recipes, written by what they yield, so that every one meets the budget and the limits."""
+"""Recipes written by what they yield, so that every one meets the budget and the limits."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
