@@ -41,7 +41,15 @@ def spoil_page(path, column):
     return overwrite(path, chunk.data_page_offset)
 
 
+def change_a_letter(path):
+    data = save(path, ROWS, compression="none", write_page_checksum=True).read_bytes()
+    place = data.index(ROWS[100]["text"].encode())
+    path.write_bytes(data[:place] + b"#" + data[place + 1 :])
+    return path
+
+
 BAD = {
+    "checksum.parquet": change_a_letter,
     "footer.parquet": lambda path: cut(save(path, ROWS), 0.99),
     "text-page.parquet": lambda path: spoil_page(path, 1),
     "bytes-as-text.parquet": lambda path: save(path, [row | {"text": b"caf\xe9"} for row in ROWS]),

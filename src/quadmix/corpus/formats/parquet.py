@@ -14,7 +14,8 @@ from quadmix.corpus.formats.block import BLOCK_BYTES, BLOCK_ROWS, Block, Mark, R
 
 def parquet_blocks(request: Request) -> Iterator[Block]:
     with open_shard(request.shard) as stream:
-        file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False)  # so that a huge row group streams
+        # With a buffer and no reading ahead, a huge row group streams.
+        file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         columns = None
         if request.columns is not None:
             schema = file.schema_arrow
