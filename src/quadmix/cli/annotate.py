@@ -8,7 +8,7 @@ import quadmix
 from quadmix import defaults
 from quadmix.annotators.models import KINDS
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import call, print_table
 
 app = typer.Typer()
 
@@ -49,8 +49,7 @@ def annotate(
 
     With a --val-set, one of the scores is the similarity to that set.
     """
-    arguments = {name: value for name, value in locals().items() if name != "as_json"}
-    emit(quadmix.annotate(**arguments), as_json, _show)
+    call(quadmix.annotate, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -6,7 +6,7 @@ import typer
 import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit
+from quadmix.cli.output import call
 from quadmix.cli.summary import show_run
 
 app = typer.Typer()
@@ -26,7 +26,7 @@ def demo(
     as_json: options.Json = False,
 ) -> None:
     """The whole job in about two minutes, on Python's own library. Only the tokenizer is downloaded."""
-    emit(quadmix.demo(output, tokenizer=tokenizer, seed=seed, workers=workers), as_json, _show)
+    call(quadmix.demo, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:

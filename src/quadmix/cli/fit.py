@@ -3,8 +3,9 @@ from typing import Annotated, Any
 
 import typer
 
+import quadmix
 from quadmix.cli.options import Json, MaxShare, MinShare, Output, Seed, TaskWeight
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import call, figure, print_table
 
 app = typer.Typer()
 
@@ -22,19 +23,7 @@ def fit(
     as_json: Json = False,
 ) -> None:
     """Find the best mixture from runs trained elsewhere (RegMix's or Olmix's tables)."""
-    from quadmix.commands.fit import fit
-
-    result = fit(
-        mixtures,
-        losses,
-        output=output,
-        predict=predict,
-        min_share=min_share,
-        max_share=max_share,
-        task_weight=task_weight,
-        seed=seed,
-    )
-    emit(result, as_json, _show)
+    call(quadmix.fit, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:
@@ -43,7 +32,7 @@ def _show(result: dict[str, Any]) -> None:
         f"Cross-validated fit on {result['runs']} runs",
         ["Loss", "Spearman", "R²", "RMSE"],
         (
-            [task, _figure(fit["spearman"], ".3f"), _figure(fit["r2"], ".3f"), _figure(fit["rmse"], ".3g")]
+            [task, figure(fit["spearman"], ".3f"), figure(fit["r2"], ".3f"), figure(fit["rmse"], ".3g")]
             for task, fit in [*result["losses"].items(), ("weighted mean", objective)]
         ),
     )
@@ -62,7 +51,7 @@ def _show(result: dict[str, Any]) -> None:
     typer.echo(
         f"Predicted loss: {objective['predicted']:.4f} for the best mixture, {objective['predicted_at_mean']:.4f} for "
         f"the mean, {best_run['predicted']:.4f} for the best run ({best_run['id']!r}, measured "
-        f"{_figure(best_run['measured'], '.4f')}{'' if best_run['within_limits'] else ', outside the limits'}).\n"
+        f"{figure(best_run['measured'], '.4f')}{'' if best_run['within_limits'] else ', outside the limits'}).\n"
         f"The best mixture is a prediction: train it once before a large run. It differs from the nearest run "
         f"({nearest['id']!r}) in {nearest['distance']:.0%} of its tokens; runs usually differ from their nearest in "
         f"{nearest['usual_distance']:.0%}."
@@ -70,7 +59,3 @@ def _show(result: dict[str, Any]) -> None:
     for note in result["notes"]:
         typer.echo(f"Note: {note}")
     typer.echo(f"Wrote {', '.join(result['files'].values())}")
-
-
-def _figure(value: float | None, form: str) -> str:
-    return "–" if value is None else format(value, form)

@@ -5,7 +5,8 @@ import typer
 import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table, printable
+from quadmix.cli.output import call, figure, print_table
+from quadmix.messages import printable
 from quadmix.sizes import format_size
 
 app = typer.Typer()
@@ -29,8 +30,7 @@ def inspect(
     as_json: options.Json = False,
 ) -> None:
     """Show a corpus's columns, domains, tokens and scores, and the flags to use."""
-    arguments = {name: value for name, value in locals().items() if name != "as_json"}
-    emit(quadmix.inspect(**arguments), as_json, _show)
+    call(quadmix.inspect, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:
@@ -47,8 +47,8 @@ def _show(result: dict[str, Any]) -> None:
     scores = [
         (
             name + ":low" * (entry["better"] == "low"),
-            *(_figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
-            _figure(entry["largest_tie"], ".0%"),
+            *(figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
+            figure(entry["largest_tie"], ".0%"),
             f"{entry['missing']:,}",
         )
         for name, entry in result["scores"].items()
@@ -56,14 +56,10 @@ def _show(result: dict[str, Any]) -> None:
     _table("Scores", ("Score", "1%", "Median", "99%", "Largest tie", "Missing"), scores)
     typer.echo(f"Shards: {result['shards']:,}. Documents: {result['documents']:,}. Tokens: {result['tokens']:,}.")
     if not scores:
-        typer.echo("No score column was named or found. A recipe needs one: give it with --quality.")
+        typer.echo("No score column was named or found, so a recipe can only weigh domains. Give one with --quality.")
     if result["flags"]:
         advice = " (a guess from the columns; add :low to a score where lower is better)" * result["guessed"]
         typer.echo(f"Flags{advice}:\n  {printable(result['flags'])}")
-
-
-def _figure(value: float | None, style: str) -> str:
-    return "" if value is None else format(value, style)
 
 
 def _table(title: str, header: tuple[str, ...], rows: list[Any]) -> None:

@@ -5,9 +5,15 @@ from typing import Any
 
 import typer
 
+from quadmix.messages import printable
 
-def emit(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]], None]) -> None:
-    if as_json:
+Result = dict[str, Any]
+
+
+def call(command: Callable[..., Result], options: dict[str, Any], show: Callable[[Result], None]) -> None:
+    """Call a command's function with the parsed options, which are its keywords and `as_json`, and print the result."""
+    result = command(**{name: value for name, value in options.items() if name != "as_json"})
+    if options["as_json"]:
         from quadmix.storage import to_json
 
         typer.echo(to_json(result).decode())
@@ -15,9 +21,8 @@ def emit(result: dict[str, Any], as_json: bool, show: Callable[[dict[str, Any]],
         show(result)
 
 
-def printable(value: object) -> str:
-    """On one line, with control characters spelt out so that they cannot steer the terminal."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(value))
+def figure(value: float | None, form: str) -> str:
+    return "–" if value is None else format(value, form)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

@@ -5,7 +5,7 @@ import typer
 
 import quadmix
 from quadmix.cli import options
-from quadmix.cli.output import emit
+from quadmix.cli.output import call
 from quadmix.cli.summary import show_run
 
 app = typer.Typer()
@@ -16,4 +16,4 @@ def report(
     run: Annotated[Path, typer.Argument(help="A finished run's folder.")], as_json: options.Json = False
 ) -> None:
     """Write RUN/report.html again and print its short version. The corpus is not needed."""
-    emit(quadmix.report(run), as_json, show_run)
+    call(quadmix.report, locals(), show_run)

@@ -5,7 +5,7 @@ import typer
 
 import quadmix
 from quadmix.cli import options
-from quadmix.cli.output import emit
+from quadmix.cli.output import call
 from quadmix.cli.summary import show_run
 
 app = typer.Typer()
@@ -32,5 +32,4 @@ def rescore(
     as_json: options.Json = False,
 ) -> None:
     """Choose a recipe for a new target or objective from a run's saved proxies. Other options keep the run's values."""
-    given = {name: value for name, value in locals().items() if name != "as_json"}
-    emit(quadmix.rescore(**given), as_json, show_run)
+    call(quadmix.rescore, locals(), show_run)

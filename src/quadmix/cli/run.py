@@ -6,7 +6,7 @@ from typer import Option
 import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit
+from quadmix.cli.output import call
 from quadmix.cli.summary import show_plan, show_run
 from quadmix.proxy.presets import PRESETS
 from quadmix.search.methods import METHODS
@@ -55,5 +55,5 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Find a recipe, check it against baselines and write the dataset. Run it again to resume."""
-    given = {name: value for name, value in locals().items() if value is not None and name != "as_json"}
-    emit(quadmix.run(**given), as_json, show_plan if dry_run else show_run)
+    given = {name: value for name, value in locals().items() if value is not None}
+    call(quadmix.run, given, show_plan if dry_run else show_run)

@@ -3,9 +3,10 @@ from typing import Annotated, Any
 
 import typer
 
+import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import call, print_table
 from quadmix.sizes import format_size
 
 app = typer.Typer()
@@ -38,10 +39,7 @@ def sample(
 
     Columns default to those that the recipe was made for. Documents that overlap a --val-set are left out.
     """
-    arguments = {name: value for name, value in locals().items() if name != "as_json"}
-    from quadmix.commands.sample import sample
-
-    emit(sample(**arguments), as_json, _show)
+    call(quadmix.sample, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -4,9 +4,10 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table
+from quadmix.cli.output import call, print_table
 
 app = typer.Typer()
 
@@ -30,25 +31,7 @@ def score(
     as_json: options.Json = False,
 ) -> None:
     """Measure models' loss on a validation set, per task and category."""
-    from quadmix.commands.score import score as measure
-
-    result = measure(
-        models,
-        val_set=val_set,
-        task=task,
-        part=part,
-        per_document=per_document,
-        eval_bundle=eval_bundle,
-        num_samples_per_task=num_samples_per_task,
-        block_size=block_size,
-        strategy=strategy,
-        val_source=val_source,
-        tokenizer=tokenizer,
-        device=device,
-        dtype=dtype,
-        seed=seed,
-    )
-    emit(result, as_json, _show)
+    call(quadmix.score, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -5,7 +5,8 @@ from typing import Any
 
 import typer
 
-from quadmix.cli.output import print_table, printable
+from quadmix.cli.output import figure, print_table
+from quadmix.messages import printable
 from quadmix.sizes import format_size
 
 
@@ -58,5 +59,4 @@ def _gain(arm: dict[str, Any]) -> tuple[str, str]:
 
 
 def _ratio(figures: dict[str, Any]) -> str:
-    ratio = "–" if figures["ratio"] is None else f"{figures['ratio']:.1f}"
-    return f"{figures['spread']:.3f} / {figures['noise']:.3f} = {ratio}"
+    return f"{figures['spread']:.3f} / {figures['noise']:.3f} = {figure(figures['ratio'], '.1f')}"

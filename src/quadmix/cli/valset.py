@@ -4,9 +4,11 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+import quadmix
 from quadmix import defaults
 from quadmix.cli import options
-from quadmix.cli.output import emit, print_table, printable
+from quadmix.cli.output import call, print_table
+from quadmix.messages import printable
 
 app = typer.Typer()
 _commands = typer.Typer(help="Build and examine validation sets.", no_args_is_help=True)
@@ -33,22 +35,7 @@ def build(
     as_json: options.Json = False,
 ) -> None:
     """Build a validation set and write it to a file."""
-    from quadmix.commands.valset import build_valset
-
-    result = build_valset(
-        sets,
-        output_dir=output_dir,
-        format=format or "valset",
-        input=input,
-        eval_bundle=eval_bundle,
-        num_samples_per_task=num_samples_per_task,
-        block_size=block_size,
-        strategy=strategy,
-        val_source=val_source,
-        tokenizer=tokenizer,
-        seed=seed,
-    )
-    emit(result, as_json, _show)
+    call(quadmix.build_valset, locals(), _show)
 
 
 @_commands.command()
@@ -65,20 +52,7 @@ def info(
     as_json: options.Json = False,
 ) -> None:
     """Show a set's counts, examples with the scored span marked, and faults."""
-    from quadmix.commands.valset import valset_info
-
-    result = valset_info(
-        sets,
-        examples=examples,
-        eval_bundle=eval_bundle,
-        num_samples_per_task=num_samples_per_task,
-        block_size=block_size,
-        strategy=strategy,
-        val_source=val_source,
-        tokenizer=tokenizer,
-        seed=seed,
-    )
-    emit(result, as_json, _show)
+    call(quadmix.valset_info, locals(), _show)
 
 
 def _show(result: dict[str, Any]) -> None:

@@ -23,6 +23,7 @@ from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
+from quadmix.names import Names, as_list
 from quadmix.proxy.device import choose_device, pick_device
 from quadmix.storage import fingerprint, read_json
 
@@ -32,7 +33,7 @@ _FEWEST_TOKENS = 8
 
 
 def annotate(
-    corpus: str | Path | Sequence[str | Path],
+    corpus: Names,
     output: str | Path,
     *,
     text: str | None = None,
@@ -44,7 +45,7 @@ def annotate(
     scorer: str | Sequence[str] | None = None,
     model_tokens: int = defaults.MODEL_TOKENS,
     trust_remote_code: bool = False,
-    val_set: str | Path | Sequence[str | Path] | None = None,
+    val_set: Names | None = None,
     val_source: str | None = None,
     eval_bundle: str | Path | None = None,
     tokenizer: str = defaults.TOKENIZER,
@@ -61,7 +62,7 @@ def annotate(
     output = Path(output).absolute()
     _check_numbers(domains, domain_model, model_tokens)
     choices = [Choice.parse(domain_model, is_domain=True)] if domain_model else []
-    choices += map(Choice.parse, [scorer] if isinstance(scorer, str) else scorer or ())
+    choices += map(Choice.parse, as_list(scorer))
     spec = describe_corpus(corpus, text=text, max_shards=max_shards, seed=seed, exclude=output)
     folders.check_folder(output, _KIND)
 
@@ -110,7 +111,7 @@ def _device(name: str, choices: Sequence[Choice], executor: Executor, on_cluster
     return choose_device(name, executor, on_cluster)
 
 
-def _search_texts(names: str | Path | Sequence[str | Path], **options: Any) -> list[str]:
+def _search_texts(names: Names, **options: Any) -> list[str]:
     """A score fitted on the held-out part would flatter the verdict."""
     from quadmix.valset.load import load_uncapped
 

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from quadmix.arrays import Floats
 from quadmix.errors import QuadmixError
+from quadmix.messages import first_few
 from quadmix.mixtures.folder import write_fit
-from quadmix.mixtures.law import Floats, fit_law
+from quadmix.mixtures.law import fit_law
 from quadmix.mixtures.optimum import best_mixture
 from quadmix.mixtures.sheet import to_csv
 from quadmix.mixtures.summary import cautions, summarise
-from quadmix.mixtures.tables import Runs, listed, read_candidates, read_runs
+from quadmix.mixtures.tables import Runs, read_candidates, read_runs
 from quadmix.mixtures.validation import held_out_predictions
 from quadmix.search.limits import NamedValues, ShareLimits, named_values
 
@@ -74,7 +76,7 @@ def _hold_unvaried(limits: ShareLimits, runs: Runs, notes: list[str]) -> ShareLi
     share = runs.shares.mean(axis=0).clip(limits.low, limits.high)
     held = ShareLimits(np.where(unvaried, share, limits.low), np.where(unvaried, share, limits.high))
     possible = held.low.sum() <= 1 <= held.high.sum()
-    names = listed(np.array(runs.domains)[unvaried].tolist())
+    names = first_few(np.array(runs.domains)[unvaried].tolist())
     outcome = "They stay as near that share as the limits allow" if possible else "Their new shares are a guess"
     notes.append(f"Some domains have the same share in every run: {names}. {outcome}.")
     return held if possible else limits

@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from quadmix import defaults, input_limits
@@ -12,10 +11,11 @@ from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
 from quadmix.execution import open_executor
+from quadmix.names import Names, as_list
 
 
 def inspect(
-    corpus: str | Path | Sequence[str | Path],
+    corpus: Names,
     *,
     text: str | None = None,
     domain: str | None = None,
@@ -50,7 +50,7 @@ def inspect(
         scores = survey.score_distributions(index, executor)
 
     options = [("--preset", preset), ("--text", text), ("--domain", domain)]
-    options += [("--quality", name) for name in ([quality] if isinstance(quality, str) else quality or ())]
+    options += [("--quality", name) for name in as_list(quality)]
     flags = [word for flag, value in options if value for word in (flag, value)]
     tokens = int(index.domain_tokens.sum())
     return {

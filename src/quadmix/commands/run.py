@@ -10,12 +10,13 @@ from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
+from quadmix.names import Names, as_list
 from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 
 
 def run(
-    corpus: str | Path | Sequence[str | Path],
+    corpus: Names,
     output: str | Path,
     *,
     text: str | None = None,
@@ -35,7 +36,7 @@ def run(
     `options` are the fields of `quadmix.experiment.settings.Settings`, such as `val_set`, `tokens` and `quick`.
     """
     settings, folder = Settings(**options), RunFolder(Path(output).absolute())
-    sources = [corpus] if isinstance(corpus, str | Path) else list(corpus)
+    sources = as_list(corpus)
     layout: dict[str, Any] = {"text": text, "domain": domain, "quality": quality, "preset": preset}
     layout["max_shards"] = max_shards
     spec = describe_corpus(sources, **layout, seed=settings.seed, quick=settings.quick, exclude=folder.path)

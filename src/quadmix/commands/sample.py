@@ -12,12 +12,13 @@ from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import with_recipe_columns
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
+from quadmix.names import Names
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.sizes import parse_size
 
 
 def sample(
-    corpus: str | Path | Sequence[str | Path],
+    corpus: Names,
     *,
     recipe: Recipe | str | Path,
     output: str | Path,
@@ -30,7 +31,7 @@ def sample(
     preset: str | None = None,
     max_shards: int | None = None,
     skip_bad_shards: bool = False,
-    val_set: str | Path | Sequence[str | Path] | None = None,
+    val_set: Names | None = None,
     val_source: str | None = None,
     eval_bundle: Path | None = None,
     tokenizer: str = defaults.TOKENIZER,

@@ -12,7 +12,9 @@ from typing import Any
 import numpy as np
 
 from quadmix import defaults
+from quadmix.arrays import Floats
 from quadmix.errors import QuadmixError
+from quadmix.names import Names, as_list, each_once
 from quadmix.progress import log
 from quadmix.proxy.device import pick_device
 from quadmix.proxy.outside import DTYPES
@@ -20,8 +22,8 @@ from quadmix.proxy.scorers import describe_model, score_tokens
 from quadmix.storage import atomic
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import describe, losses
-from quadmix.valset.load import Names, as_list, load_valset
-from quadmix.valset.losses import Breakdown, Floats
+from quadmix.valset.load import load_valset
+from quadmix.valset.losses import Breakdown
 from quadmix.valset.valset import ValSet
 
 _PARTS = ("all", "search", "held-out")
@@ -62,7 +64,7 @@ def score(
     seed: int = 0,
 ) -> dict[str, Any]:
     """The first model's figures, with every model's under `models` and each later one's gap under `differences`."""
-    names = [os.fspath(name) for name in ([models] if isinstance(models, str | os.PathLike) else models)]
+    names = as_list(models)
     if not names:
         raise QuadmixError("Name a model to score: a folder, or a model on the Hub.")
     for option, value, allowed in (("part", part, _PARTS), ("dtype", dtype, DTYPES)):
@@ -86,7 +88,7 @@ def score(
             source=val_source,
             strategy=strategy,
         )
-        sets[name] = _part(valset.with_tasks(as_list(task)) if task else valset, part)
+        sets[name] = _part(valset.with_tasks(each_once(task)) if task else valset, part)
     # These say nothing about the losses, or count items of the whole set, not of the tasks that are scored.
     beside_the_point = ("nothing_held_out", "dropped", "empty_task") if task else ("nothing_held_out",)
     faults = [fault for fault in describe.faults(next(iter(sets.values()))) if fault["kind"] not in beside_the_point]

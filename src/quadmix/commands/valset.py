@@ -7,10 +7,11 @@ from typing import Any
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.names import Names, each_once
 from quadmix.storage import locked
 from quadmix.valset import describe
 from quadmix.valset.export import check_formats, export, write_card
-from quadmix.valset.load import Names, as_list, load_valset
+from quadmix.valset.load import load_valset
 
 
 def build_valset(
@@ -28,9 +29,9 @@ def build_valset(
     seed: int = 0,
 ) -> dict[str, Any]:
     """Build one set from `sets` and write it in each format. `path` is the first format's file."""
-    formats = [name.lower() for name in as_list(format)] or ["valset"]
+    formats = [name.lower() for name in each_once(format)] or ["valset"]
     check_formats(formats)
-    if input and "openhermes" not in map(str.lower, as_list(sets)):
+    if input and "openhermes" not in map(str.lower, each_once(sets)):
         raise QuadmixError(f"--input is the local source of openhermes. For your own set, run `valset build {input}`.")
     valset = load_valset(
         sets,
@@ -44,7 +45,7 @@ def build_valset(
         openhermes_file=input,
     )
     summary = describe.summarise(valset) | {"faults": describe.faults(valset)}
-    inputs = [Path(name).resolve() for name in as_list(sets) + as_list(input or [])]
+    inputs = [Path(name).resolve() for name in each_once(sets) + each_once(input)]
     with locked(Path(output_dir)):
         paths = export(valset, Path(output_dir), formats, inputs)
         card = None if formats == ["valset"] else os.fspath(write_card(valset, summary, paths))
@@ -75,7 +76,7 @@ def valset_info(
         source=val_source,
         strategy=strategy,
     )
-    names = as_list(sets)
+    names = each_once(sets)
     return (
         {"path": names[0] if len(names) == 1 and Path(names[0]).exists() else valset.metadata["source"]}
         | describe.summarise(valset)

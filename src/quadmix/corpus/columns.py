@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from quadmix import input_limits, spreadsheet
 from quadmix.corpus.files import reading
 from quadmix.errors import QuadmixError
+from quadmix.messages import listed
 
 _BOOLEANS = {"true": "1", "false": "0"}
 
@@ -70,9 +71,8 @@ def check_spelling(batch: pa.RecordBatch, column: str, path: str) -> None:
 def no_such_column(path: str, column: str, schema: pa.Schema) -> QuadmixError:
     names = [name for name, _ in leaves(schema)]
     return QuadmixError(
-        f"{path} has no column {column!r}. It has {', '.join(map(repr, names[:30])) or 'none'}"
-        f"{', …' * (len(names) > 30)}. Name one with --text, --domain or --quality (`quadmix inspect` suggests them), "
-        "or leave the file out."
+        f"{path} has no column {column!r}. It has {listed(names, 30)}. Name one with --text, --domain or --quality "
+        "(`quadmix inspect` suggests them), or leave the file out."
     )
 
 

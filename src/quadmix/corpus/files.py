@@ -5,15 +5,15 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from quadmix.errors import QuadmixError
+from quadmix.names import codec
 from quadmix.storage import atomic, cache_dir, fingerprint
 
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 # Whichever of these a file system reports; together they change when the file does.
 _VERSION_FIELDS = ("ETag", "etag", "blob_id", "md5Hash", "generation", "LastModified", "last_modified", "mtime")
 _COPY_LIMIT = 8 * 10**9  # bytes
@@ -40,16 +40,6 @@ class BadShard(QuadmixError):
 
 def is_remote(path: str) -> bool:
     return "://" in path
-
-
-def codec(path: str) -> str | None:
-    return _CODECS.get(PurePosixPath(path).suffix.lower())
-
-
-def suffix(path: str) -> str:
-    """The format's suffix: `.jsonl` for `a.jsonl.gz`."""
-    name = PurePosixPath(path.lower())
-    return (name.with_suffix("") if codec(path) else name).suffix
 
 
 @contextmanager

@@ -10,11 +10,12 @@ import numpy as np
 
 from quadmix import input_limits
 from quadmix.corpus import sidefiles
-from quadmix.corpus.files import codec, files_under, forget_listings, is_remote, locate, reading, suffix
+from quadmix.corpus.files import files_under, forget_listings, is_remote, locate, reading
 from quadmix.corpus.formats import FORMATS
 from quadmix.corpus.outputs import without_outputs
 from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.errors import QuadmixError
+from quadmix.names import Names, as_list, codec, suffix
 from quadmix.progress import log
 
 VERSION = 1
@@ -68,7 +69,7 @@ class CorpusSpec:
 
 
 def describe_corpus(
-    corpus: str | Path | Sequence[str | Path],
+    corpus: Names,
     *,
     text: str | None = None,
     domain: str | None = None,
@@ -80,7 +81,7 @@ def describe_corpus(
     exclude: Path | None = None,
 ) -> CorpusSpec:
     """List the shards and settle the columns. Options win over the preset. Files under `exclude` are not input."""
-    sources = [os.fspath(source) for source in ([corpus] if isinstance(corpus, str | Path) else corpus)]
+    sources = as_list(corpus)
     if max_shards is not None and max_shards < 1:
         raise QuadmixError(f"--max-shards is {max_shards}. Give 1 or more.")
     if preset is not None and preset not in PRESETS:
@@ -106,7 +107,7 @@ def with_columns(
 ) -> CorpusSpec:
     layout = PRESETS[preset] if preset else Preset({})
     domain = domain or layout.domain
-    criteria = _criteria([quality] if isinstance(quality, str) else quality or (), layout.quality)
+    criteria = _criteria(as_list(quality), layout.quality)
     renames = domain is not None and domain == layout.domain
     return CorpusSpec(tuple(shards), text or "text", domain, criteria, preset if renames else None)
 

@@ -14,6 +14,7 @@ from quadmix.dataset.formats import find_format
 from quadmix.dataset.shards import Task, write_shards
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.messages import listed
 from quadmix.progress import log
 from quadmix.recipe.budget import check_budget
 from quadmix.recipe.recipe import Recipe
@@ -95,6 +96,6 @@ def _summary(index: CorpusIndex, selection: Selection) -> dict[str, Any]:
 
 def _warn(manifest: dict[str, Any]) -> None:
     if dropped := [name for name, counts in manifest["domains"].items() if not counts["documents_after"]]:
-        log.warning("No document was selected from these domains: %s.", ", ".join(map(repr, dropped)))
+        log.warning("No document was selected from these domains: %s.", listed(dropped))
     if manifest["budget"] and abs(miss := manifest["tokens"] / manifest["budget"] - 1) > _NOTABLE_MISS:
         log.warning("The output is %+.1f%% off the budget, because documents are written whole.", 100 * miss)

@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TypeVar
 
 from quadmix.errors import QuadmixError
+from quadmix.messages import reason
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -62,13 +63,13 @@ def run_model_job(function: Callable[[Job], Result], job: Job) -> Result:
     try:
         return function(job)
     except (RuntimeError, MemoryError) as error:
-        reason = str(error).strip().partition("\n")[0]
-        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in reason:
+        words = reason(error)
+        if isinstance(error, MemoryError) or "DefaultCPUAllocator" in words:
             fault = "The machine ran out of memory. Give fewer --workers"
-        elif isinstance(error, torch.OutOfMemoryError) or _GPU_MEMORY.search(reason):
+        elif isinstance(error, torch.OutOfMemoryError) or _GPU_MEMORY.search(words):
             fault = "The GPU ran out of memory. Free it or choose a smaller --proxy"
-        elif "CUDA" in reason:
-            fault = f"The GPU failed ({reason}). Check it"
+        elif "CUDA" in words:
+            fault = f"The GPU failed ({words}). Check it"
         else:
             raise
         raise QuadmixError(f"{fault}, and run the command again; finished work is kept.") from error

@@ -1,15 +1,14 @@
 """Everything that decides a run's result. It is saved with the run."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.names import Names, each_once
 from quadmix.proxy.presets import preset
 from quadmix.search.limits import NamedValues
 from quadmix.search.methods import find_method
-from quadmix.valset.load import as_list
 from quadmix.valset.named import FILE_STEMS
 
 
@@ -17,7 +16,7 @@ from quadmix.valset.named import FILE_STEMS
 class Settings:
     """The options of `quadmix run`, under the same names. None leaves a size to the device and to `quick`."""
 
-    val_set: str | Path | Sequence[str | Path] = "core"
+    val_set: Names = "core"
     eval_bundle: str | Path | None = None
     val_source: str | None = None
     num_samples_per_task: int | None = None
@@ -66,7 +65,7 @@ class Settings:
 
         return replace(
             self,
-            val_set=[name if name.lower() in FILE_STEMS else anchor(name) for name in as_list(self.val_set)],
+            val_set=[name if name.lower() in FILE_STEMS else anchor(name) for name in each_once(self.val_set)],
             eval_bundle=self.eval_bundle and anchor(self.eval_bundle),
             tokenizer=anchor(self.tokenizer),
         )

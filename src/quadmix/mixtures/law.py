@@ -7,9 +7,8 @@ convex in x. Shapes: N runs, M domains, K losses.
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from quadmix.arrays import Floats
 
 # A loss's parameters are c, log b, log(M·ε) and a shared logit p, then each domain's log w and offset to logit p.
 _OFFSET, _SLOPE, _FLOOR, _POWER, _SHARED = range(5)

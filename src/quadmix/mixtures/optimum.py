@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from quadmix.mixtures.law import Floats, PooledLaw
+from quadmix.arrays import Floats
+from quadmix.mixtures.law import PooledLaw
 from quadmix.search.limits import ShareLimits
 
 _MAX_STEPS = 5000

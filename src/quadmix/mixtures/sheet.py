@@ -4,7 +4,6 @@ import csv
 import io
 import math
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from quadmix import input_limits, spreadsheet
+from quadmix.arrays import Floats
 from quadmix.errors import QuadmixError
-from quadmix.mixtures.law import Floats
+from quadmix.names import folded
 
 # Columns that label a run, best id first. RegMix has `index`; Olmix has `run` or `run_id`, and may add the others.
 LABELS = ("run", "run_id", "id", "name", "run_name", "index")
@@ -24,7 +24,7 @@ _FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 def name_key(name: str) -> str:
     """What stays of a column's name through a change of letter case or spacing, or through `to_csv`."""
-    return re.sub(r"[\s_]+", "_", unicodedata.normalize("NFC", name).strip().removeprefix("'").casefold())
+    return re.sub(r"[\s_]+", "_", folded(name).removeprefix("'"))
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from quadmix.mixtures.law import Floats, PooledLaw
+from quadmix.arrays import Floats
+from quadmix.messages import first_few
+from quadmix.mixtures.law import PooledLaw
 from quadmix.mixtures.optimum import distances, usual_distance
-from quadmix.mixtures.tables import Runs, listed
+from quadmix.mixtures.tables import Runs
 from quadmix.search.agreement import agreement
 from quadmix.search.limits import ShareLimits
 
@@ -73,7 +75,7 @@ def cautions(result: dict[str, Any]) -> list[str]:
     counted = {task: figures for task, figures in result["losses"].items() if figures["weight"]}
     if scores := [task for task in counted if _HIGHER_IS_BETTER.search(task)]:
         doubts.append(
-            f"Every column is minimised, but these look like scores: {listed(scores)}. Negate them, or set their "
+            f"Every column is minimised, but these look like scores: {first_few(scores)}. Negate them, or set their "
             "--task-weight to 0."
         )
     if objective["r2"] is not None and objective["r2"] < _WEAK_R2:
@@ -82,7 +84,7 @@ def cautions(result: dict[str, Any]) -> list[str]:
             "Add runs, or look for one that diverged."
         )
     elif weak := [task for task, figures in counted.items() if figures["r2"] is not None and figures["r2"] < _WEAK_R2]:
-        doubts.append(f"Some losses are predicted poorly (held-out R² under {_WEAK_R2}): {listed(weak)}.")
+        doubts.append(f"Some losses are predicted poorly (held-out R² under {_WEAK_R2}): {first_few(weak)}.")
     if result["runs"] < max(10, len(domains) + 1):
         doubts.append(
             f"{result['runs']} runs are few for {len(domains)} domains: the fit and its held-out figures are rough."
@@ -95,7 +97,7 @@ def cautions(result: dict[str, Any]) -> list[str]:
         <= shares["most_measured"] + _SHARE_ROUNDING
     ]:
         doubts.append(
-            f"Some shares lie outside the range that any run measured: {listed(beyond)}. Hold them inside it with "
+            f"Some shares lie outside the range that any run measured: {first_few(beyond)}. Hold them inside it with "
             "--min-share and --max-share, or measure there."
         )
     if best_run["within_limits"] and best_run["predicted"] - objective["predicted"] < (objective["rmse"] or 0):

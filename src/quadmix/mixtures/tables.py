@@ -1,14 +1,14 @@
 """RegMix's and Olmix's tables: mixtures and losses, joined by run id."""
 
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from quadmix.arrays import Floats
 from quadmix.errors import QuadmixError
-from quadmix.mixtures.law import Floats
+from quadmix.messages import first_few
 from quadmix.mixtures.sheet import LABELS, Sheet, name_key
 
 MIN_MIXTURES = 3  # two to fit on and one to hold out
@@ -25,10 +25,6 @@ class Runs:
     tasks: list[str]
     shares: Floats  # [runs, domains]; each row sums to 1
     losses: Floats  # [runs, tasks]; NaN where missing
-
-
-def listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
 
 def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
@@ -48,15 +44,15 @@ def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
     shared = [key for key in mixture_rows if key in loss_rows]
     if not shared:
         raise QuadmixError(
-            f"No run id is in both {mixtures} ({listed(ids)}) and {losses} ({listed(loss_ids)}). Give the tables of "
-            "the same runs."
+            f"No run id is in both {mixtures} ({first_few(ids)}) and {losses} ({first_few(loss_ids)}). Give the "
+            "tables of the same runs."
         )
     for path, column, rows, other in (
         (mixtures, ids, mixture_rows, loss_rows),
         (losses, loss_ids, loss_rows, mixture_rows),
     ):
         if alone := [column[row] for key, row in rows.items() if key not in other]:
-            notes.append(f"Left out runs that are only in {path.name}: {listed(alone)}.")
+            notes.append(f"Left out runs that are only in {path.name}: {first_few(alone)}.")
     ids = [ids[mixture_rows[key]] for key in shared]
     shares, values = shares[[mixture_rows[key] for key in shared]], values[[loss_rows[key] for key in shared]]
 
@@ -70,10 +66,10 @@ def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
             f"{counts.max()}. Add runs: about twice as many as there are domains."
         )
     if not usable.all():
-        sparse = listed(np.array(tasks)[~usable].tolist())
+        sparse = first_few(np.array(tasks)[~usable].tolist())
         notes.append(f"Left out losses measured on fewer than {MIN_MIXTURES} mixtures: {sparse}.")
     if gaps := np.array(ids)[~seen[:, usable].all(axis=1)].tolist():
-        notes.append(f"Some runs lack a finite loss, and count only for the losses they have: {listed(gaps)}.")
+        notes.append(f"Some runs lack a finite loss, and count only for the losses they have: {first_few(gaps)}.")
     kept = seen[:, usable].any(axis=1)
     return Runs(
         id_column=mixture_sheet.header[mixture_id] or "run",
@@ -97,9 +93,11 @@ def read_candidates(path: Path, runs: Runs, notes: list[str]) -> tuple[str, list
     places = {name_key(name): place for place, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
     order = [places.get(domain, places.get(key, -1)) for domain, key in zip(runs.domains, domain_keys, strict=True)]
     if missing := [domain for domain, place in zip(runs.domains, order, strict=True) if place < 0]:
-        raise QuadmixError(f"{path} has no shares for {listed(missing)}. Add those columns, with 0 where unused.")
+        raise QuadmixError(f"{path} has no shares for {first_few(missing)}. Add those columns, with 0 where unused.")
     if unknown := [name for place, name in enumerate(names) if place not in order and np.nansum(values[:, place])]:
-        raise QuadmixError(f"{path} has shares for {listed(unknown)}, which no measured run has. Remove those columns.")
+        raise QuadmixError(
+            f"{path} has shares for {first_few(unknown)}, which no measured run has. Remove those columns."
+        )
     shares = _as_shares(sheet, runs.domains, values[:, order], notes)
     if id_place is None:
         return runs.id_column, [str(row + 1) for row in range(len(shares))], shares
@@ -122,8 +120,8 @@ def _id_places(first: Sheet, second: Sheet) -> tuple[int, int]:
     if name == name_key(second.header[0]) and not row_numbers:
         return 0, 0
     raise QuadmixError(
-        f"{first.path} and {second.path} share no id column: their headers begin {listed(first.header[:2])} and "
-        f"{listed(second.header[:2])}. Give both a column named 'run'; rows are never joined by their order."
+        f"{first.path} and {second.path} share no id column: their headers begin {first_few(first.header[:2])} and "
+        f"{first_few(second.header[:2])}. Give both a column named 'run'; rows are never joined by their order."
     )
 
 
@@ -150,7 +148,7 @@ def _rows_by_id(sheet: Sheet, keys: list[str], values: Floats) -> dict[str, int]
 def _numbers(sheet: Sheet, id_place: int | None, notes: list[str]) -> tuple[list[str], Floats]:
     names, values, wordy = sheet.numbers(id_place)
     if wordy:
-        notes.append(f"Left out columns of text in {sheet.path.name}: {listed(wordy)}.")
+        notes.append(f"Left out columns of text in {sheet.path.name}: {first_few(wordy)}.")
     return names, values
 
 
@@ -168,7 +166,7 @@ def _as_shares(sheet: Sheet, domains: list[str], values: Floats, notes: list[str
         row = int(np.argmax(misses > _WRONG_SUM))
         raise QuadmixError(
             f"{sheet.path}, line {sheet.lines[row]}: the shares add up to {totals[row]:.4g}, not 1 or 100. Check that "
-            f"this is a table of mixtures, with a column for every domain and no other numbers: {listed(domains)}."
+            f"this is a table of mixtures, with a column for every domain and no other numbers: {first_few(domains)}."
         )
     if (misses > _ROUNDED_SUM).any():
         row = int(misses.argmax())

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from quadmix.mixtures.law import Floats, fit_law
+from quadmix.arrays import Floats
+from quadmix.mixtures.law import fit_law
 
 FOLDS = 5
 

@@ -1,7 +1,6 @@
 """A recipe, its file, and how it is matched to a corpus by name."""
 
 import json
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -15,6 +14,8 @@ from numpy.typing import NDArray
 
 from quadmix import defaults, input_limits, spreadsheet
 from quadmix.errors import QuadmixError
+from quadmix.messages import listed
+from quadmix.names import folded
 from quadmix.progress import log
 from quadmix.storage import read_json, write_json
 
@@ -64,18 +65,18 @@ class Recipe:
         used = self.weights.sum(axis=0) > 0
         if lacking := [name for n, name in enumerate(self.criteria) if used[n] and n not in columns]:
             raise QuadmixError(
-                f"The recipe weighs {_listed(lacking)}, but the corpus's criteria are {_listed(criteria)}. "
+                f"The recipe weighs {listed(lacking)}, but the corpus's criteria are {listed(criteria)}. "
                 "Name the score columns with --quality or --preset."
             )
         if max(rows) < 0:
             raise QuadmixError(
-                f"None of the recipe's domains ({_listed(self.domains)}) is in the corpus, which has "
-                f"{_listed(domains)}. Name the domain column with --domain or --preset."
+                f"None of the recipe's domains ({listed(self.domains)}) is in the corpus, which has "
+                f"{listed(domains)}. Name the domain column with --domain or --preset."
             )
         if absent := [name for m, name in enumerate(self.domains) if m not in rows]:
-            log.warning("The corpus has no documents in these domains of the recipe: %s.", _listed(absent))
+            log.warning("The corpus has no documents in these domains of the recipe: %s.", listed(absent))
         if unnamed := [name for name, m in zip(domains, rows, strict=True) if m < 0]:
-            log.warning("The recipe does not name these domains, so they are left out: %s.", _listed(unnamed))
+            log.warning("The recipe does not name these domains, so they are left out: %s.", listed(unnamed))
         # Place −1 reads the zeros that pad the end.
         weights = np.pad(self.weights, (0, 1))[rows][:, columns]
         curves: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS}
@@ -101,7 +102,7 @@ class Recipe:
         if "domains" not in stored:
             raise QuadmixError('This is not a recipe: it has neither "domains" nor "sampling_params".')
         if unknown := sorted(stored.keys() - _KEYS):  # a misspelt setting must not pass for its default
-            log.warning("The recipe has keys that mean nothing and are ignored: %s.", _listed(unknown))
+            log.warning("The recipe has keys that mean nothing and are ignored: %s.", listed(unknown))
         domains = {name: _fields(entry, f"Domain {name!r}") for name, entry in _named(stored["domains"], "domains")}
         if not domains:
             raise QuadmixError("The recipe names no domain. Add one.")
@@ -175,7 +176,7 @@ def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
     weights = dict(_named(stored.get("quality_weights"), "quality_weights"))
     curves = dict(_named(stored["sampling_params"], "sampling_params"))
     if odd := sorted(weights.keys() ^ curves.keys()):
-        raise QuadmixError(f"{_listed(odd)} must be in both quality_weights and sampling_params. Add what is missing.")
+        raise QuadmixError(f"{listed(odd)} must be in both quality_weights and sampling_params. Add what is missing.")
     return {"domains": {name: _fields(curves[name], name) | {"alpha": weights[name]} for name in curves}}
 
 
@@ -202,13 +203,5 @@ def _number(value: Any, what: str) -> float:
 def _places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted name is in `known`, or −1. Letter case counts only where it tells two names apart."""
     exact, taken = {name: place for place, name in enumerate(known)}, set(wanted)
-    loose = {_loosely(name): place for name, place in exact.items() if name not in taken}
-    return [exact.get(name, loose.get(_loosely(name), -1)) for name in wanted]
-
-
-def _loosely(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
-
-
-def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names)) or "none"
+    loose = {folded(name): place for name, place in exact.items() if name not in taken}
+    return [exact.get(name, loose.get(folded(name), -1)) for name in wanted]

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, judge
 from quadmix.valset.valset import ValSet
-
-Floats = NDArray[np.float64]
 
 
 def rivals_of(verdict: dict[str, Any]) -> list[str]:

@@ -1,9 +1,8 @@
 """How well predicted losses match measured ones."""
 
 import numpy as np
-from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from quadmix.arrays import Floats
 
 
 def agreement(predicted: Floats, measured: Floats) -> dict[str, float | None]:

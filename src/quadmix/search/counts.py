@@ -9,13 +9,12 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
+from quadmix.arrays import Floats
 from quadmix.recipe.budget import UnreachableBudget
 from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
 from quadmix.valset.valset import ValSet
-
-Floats = NDArray[np.float64]
 
 _SMOOTHING = 0.3  # added to each token's count
 _LUCK = 0.1  # nats × √(documents selected): what one domain's rating gains from a lucky ranking of the sample

@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.objective import task_sizes
 from quadmix.search.optimise import improve
-from quadmix.search.problem import Floats, Measured, Problem, Recommendation, folds
+from quadmix.search.problem import Measured, Problem, Recommendation, folds
 from quadmix.search.regression import Regression, features, fit_regression
 from quadmix.search.space import Candidate, Space, average
 

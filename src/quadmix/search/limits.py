@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.errors import QuadmixError
+from quadmix.names import folded
 
-Floats = NDArray[np.float64]
 NamedValues = Sequence[str] | Mapping[str, float] | str | float | None
 
 _SLACK = 1e-9  # rounding in a sum of shares
@@ -32,7 +32,7 @@ def named_values(given: NamedValues, names: Sequence[str], default: float, optio
 
 def _place(name: str, names: Sequence[str], option: str) -> int:
     places = [place for place, known in enumerate(names) if known == name] or [
-        place for place, known in enumerate(names) if known.strip().casefold() == name.strip().casefold()
+        place for place, known in enumerate(names) if folded(known) == folded(name)
     ]
     if len(places) != 1:
         raise QuadmixError(f"{option} names {name!r}, which is not known. Use one of: {', '.join(names)}.")

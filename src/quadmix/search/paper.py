@@ -4,8 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from quadmix.arrays import Floats
 from quadmix.recipe.recipe import Recipe
-from quadmix.search.problem import Floats, Measured, Problem, Recommendation, folds
+from quadmix.search.problem import Measured, Problem, Recommendation, folds
 from quadmix.search.space import Space
 
 KEEPS_SHARE_LIMITS = False

@@ -7,13 +7,12 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.counts import CountModel
 from quadmix.search.objective import Objective
 from quadmix.search.space import Space
 from quadmix.valset.valset import ValSet
-
-Floats = NDArray[np.float64]
 
 
 @dataclass(frozen=True)

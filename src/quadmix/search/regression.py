@@ -10,11 +10,9 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.search.counts import Selection
-
-Floats = NDArray[np.float64]
 
 _PRIOR_SLOPES = (1.0, 0.5, 0.0)
 _RUNS_TO_DOUBT_COUNTS = 6  # fewer would overrule the counts by chance

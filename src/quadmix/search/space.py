@@ -4,13 +4,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.limits import ShareLimits
-
-Floats = NDArray[np.float64]
 
 _DEPTHS = (np.arange(256) + 0.5) / 256  # ranks as shares of ω
 _SLACK = 1e-4  # in a share

@@ -4,13 +4,11 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from quadmix.arrays import Floats
 from quadmix.valset.losses import mean
 from quadmix.valset.valset import ValSet
-
-Floats = NDArray[np.float64]
 
 RECOMMENDED, BEST_MEASURED = "recommended", "best_measured"
 _LARGE_TASK = 5  # documents; a smaller task's mean is too rough to measure its items against

@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from quadmix.errors import DiskFull, QuadmixError
+from quadmix.messages import reason
 from quadmix.progress import log, progress
 from quadmix.storage import atomic, cache_dir, fingerprint, naming_full_disk
 
@@ -101,9 +102,8 @@ def _failing_clearly(address: object) -> Iterator[None]:
     except DiskFull:
         raise
     except Exception as error:  # the Hub's and the HTTP client's errors share no base
-        reason = str(error).strip().partition("\n")[0] or type(error).__name__
         raise QuadmixError(
-            f"{address} cannot be fetched ({reason}). Check the name, the connection, HF_ENDPOINT and HF_TOKEN."
+            f"{address} cannot be fetched ({reason(error)}). Check the name, the connection, HF_ENDPOINT and HF_TOKEN."
         ) from error
 
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.messages import reason
 from quadmix.progress import log
 from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.bundle import CORE_CATEGORIES
@@ -92,9 +93,9 @@ def read_pt(path: Path, name: str) -> ValSet:
             metadata=saved["metadata"],
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
-        reason = f"it has no {error}" if isinstance(error, KeyError) else error
+        fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise QuadmixError(
-            f"{path} is not a validation set ({reason}). It must be a dictionary with token_ids and loss_mask, both "
+            f"{path} is not a validation set ({fault}). It must be a dictionary with token_ids and loss_mask, both "
             "documents × block size, and may have task_labels and metadata."
         ) from None
 
@@ -111,8 +112,7 @@ def _load(path: Path) -> Any:
             "Get the set as text, or as a .pt of tensors, lists and dictionaries."
         ) from None
     except Exception as error:  # a damaged file fails in many ways
-        reason = str(error).partition("\n")[0][:120] or type(error).__name__
-        raise QuadmixError(f"{path} is damaged or is no .pt file ({reason}). Fetch or build it again.") from None
+        raise QuadmixError(f"{path} is damaged or is no .pt file ({reason(error)}). Fetch or build it again.") from None
 
 
 def _unpad(content: Any, path: Path, name: str) -> ValSet:

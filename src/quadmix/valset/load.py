@@ -1,8 +1,6 @@
 """From what the user names to one set that is ready to score."""
 
-import os
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,14 +9,13 @@ import numpy as np
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.names import Names, each_once
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import rows
 from quadmix.valset.build import Settings, from_path, pick_files
 from quadmix.valset.download import hub_file, hub_listing, parse_hub_url
 from quadmix.valset.named import FILE_STEMS, load_named
 from quadmix.valset.valset import STRATEGIES, ValSet, offsets_of
-
-Names = str | Path | Sequence[str | Path]
 
 
 def load_valset(
@@ -34,7 +31,7 @@ def load_valset(
     openhermes_file: Path | None = None,
 ) -> ValSet:
     """Each name is `core`, `openhermes`, a path or a Hub URL. `cap` is per task; None is each set's own, 0 is all."""
-    wanted = as_list(names)
+    wanted = each_once(names)
     if source not in (None, "hub", "local"):
         raise QuadmixError(f"{source!r} is not a source. Give --val-source hub or local.")
     if strategy not in (None, *STRATEGIES):
@@ -55,13 +52,8 @@ def load_valset(
 
 def load_uncapped(names: Names, **options: Any) -> ValSet:
     """All that a corpus must not overlap: every test item. OpenHermes is training data, so only its sample counts."""
-    sets = [load_valset(name, cap=None if name.lower() == "openhermes" else 0, **options) for name in as_list(names)]
+    sets = [load_valset(name, cap=None if name.lower() == "openhermes" else 0, **options) for name in each_once(names)]
     return sets[0] if len(sets) == 1 else join(sets)
-
-
-def as_list(names: Names) -> list[str]:
-    """One name or several, each once."""
-    return list(dict.fromkeys(map(str, [names] if isinstance(names, str | os.PathLike) else names)))
 
 
 def _from_hub(url: str, settings: Settings) -> ValSet:

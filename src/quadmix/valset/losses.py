@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.arrays import Floats
 from quadmix.valset.valset import ValSet, offsets_of
 
-Floats = NDArray[np.float64]
 Ratio = tuple[Floats, Floats]  # numerators and denominators per document, each summed before they are divided
 
 

@@ -7,6 +7,7 @@ import re
 import unicodedata
 import zipfile
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
@@ -19,9 +20,10 @@ import orjson
 
 from quadmix import input_limits, spreadsheet
 from quadmix.errors import QuadmixError
+from quadmix.messages import reason
+from quadmix.names import codec, suffix
 from quadmix.valset.items import Extractor, Item, Row, RowError, extractor_for
 
-_BOM = b"\xef\xbb\xbf"
 _TASK_COLUMNS = ("task", "task_label", "cluster")
 _LIST_COLUMNS = ("choices", "options", "context_options", "conversations", "messages")
 _SIDES = {"true": True, "1": True, "false": False, "0": False, "none": None, "": None}
@@ -60,10 +62,10 @@ def read_items(
         raise QuadmixError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
     except (OSError, ValueError, ijson.JSONError, zipfile.BadZipFile, zlib.error) as error:
         place = f" after row {number}" if number else ""
-        reason = str(error).strip().partition("\n")[0]
+        fault = reason(error)
         if isinstance(error, ijson.JSONError) and (word := re.search(r"[:,\[]\s*-?(NaN|Infinity)", str(error))):
-            reason = f"JSON has no {word[1]}; write null for it"
-        raise QuadmixError(f"{file} cannot be read{place} ({reason}). Mend or replace it.") from None
+            fault = f"JSON has no {word[1]}; write null for it"
+        raise QuadmixError(f"{file} cannot be read{place} ({fault}). Mend or replace it.") from None
 
 
 def _without_nan(value: Any) -> Any:
@@ -100,33 +102,27 @@ def _describe_row(row: Row, task: str, labels: _Labels) -> tuple[str, str | None
 
 def stem(name: str) -> str:
     """A file's name without its format and compression."""
-    return Path(_split_compression(name)[0]).stem
+    return Path(Path(name).stem if codec(name) else name).stem
 
 
 def is_readable(name: str) -> bool:
-    return Path(_split_compression(name)[0]).suffix.lower() in _READERS
-
-
-def _split_compression(name: str) -> tuple[str, str | None]:
-    codec = {".gz": "gzip", ".zst": "zstd"}.get(Path(name).suffix.lower())
-    return (Path(name).stem if codec else name), codec
+    return suffix(name) in _READERS
 
 
 def _rows(file: Traversable) -> Rows:
-    name, codec = _split_compression(file.name)
-    if not is_readable(name):
+    if not is_readable(file.name):
         raise QuadmixError(f"{file} is of no known type. Give a {', '.join(_READERS)}, .pt or .valset file.")
     with file.open("rb") as stream:
-        if codec:
+        if codec(file.name):
             import pyarrow as pa
 
-            stream = pa.CompressedInputStream(stream, codec)
-        yield from _READERS[Path(name).suffix.lower()](io.BufferedReader(stream, 1 << 16))  # type: ignore[arg-type]
+            stream = pa.CompressedInputStream(stream, codec(file.name))
+        yield from _READERS[suffix(file.name)](io.BufferedReader(stream, 1 << 16))  # type: ignore[arg-type]
 
 
 def _json(stream: io.BufferedReader) -> Rows:
     """One array, or objects one after another, as in JSON Lines."""
-    if stream.peek(3).startswith(_BOM):
+    if stream.peek(3).startswith(BOM_UTF8):
         stream.read(3)
     is_array = stream.peek().lstrip().startswith(b"[")
     if stream.peek().strip():
@@ -152,7 +148,7 @@ class _LimitedJson:
 
 
 def _json_lines(stream: io.BufferedReader) -> Rows:
-    if stream.peek().removeprefix(_BOM).lstrip().startswith(b"["):
+    if stream.peek().removeprefix(BOM_UTF8).lstrip().startswith(b"["):
         yield from _json(stream)
         return
     for number, line in enumerate(_filled_lines(stream), 1):

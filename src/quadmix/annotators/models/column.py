@@ -14,9 +14,10 @@ import pyarrow.compute as pc
 
 from quadmix.annotators.annotator import Annotate, Columns
 from quadmix.annotators.models import KINDS, NICKNAMES
-from quadmix.annotators.models.source import Model, Options, Source, reason
+from quadmix.annotators.models.source import Model, Options, Source
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.errors import QuadmixError
+from quadmix.messages import listed, reason
 
 _COLUMN = re.compile(r"(?:([^=:]+)=)?(.*)", re.DOTALL)
 _TEXTS_AT_ONCE = 2048  # bounds the memory of a model with thousands of labels
@@ -113,7 +114,7 @@ class ModelColumn:
         fault = f"has no label {wanted!r}" if wanted else "has several labels"
         raise QuadmixError(
             f"{self.source.name} {fault}. End the option with #LABEL, for the one that means good: "
-            f"{', '.join(map(repr, labels[:30]))}{', …' * (len(labels) > 30)}."
+            f"{listed(labels, 30)}."
         )
 
 

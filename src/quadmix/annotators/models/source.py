@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.errors import QuadmixError
+from quadmix.messages import reason
 from quadmix.storage import fingerprint
 
 
@@ -64,7 +65,3 @@ class Source:
                 "Check its name, the network and your credentials."
             ) from error
         return Path(folder)
-
-
-def reason(error: Exception) -> str:
-    return ascii(str(error).strip().partition("\n")[0][:300])[1:-1] or type(error).__name__

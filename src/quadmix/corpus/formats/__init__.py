@@ -8,11 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from quadmix.corpus.columns import check_shape
-from quadmix.corpus.files import codec, reading, suffix
+from quadmix.corpus.files import reading
 from quadmix.corpus.formats.block import Block, Format, Mark, Request, Rows
 from quadmix.corpus.formats.delimited import delimited_blocks, delimited_schema
 from quadmix.corpus.formats.jsonl import jsonl_blocks
 from quadmix.corpus.formats.parquet import parquet_blocks, parquet_schema
+from quadmix.names import codec, suffix
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), Format(parquet_blocks, seeks=True, schema=parquet_schema)),
