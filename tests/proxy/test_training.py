@@ -153,3 +153,11 @@ def test_a_gpu_trains_like_the_cpu(negatives):
     training = replace(EXACT, negatives=negatives)
     on_cpu, on_gpu = (trainer.train(zipf_rows(400), SHAPE, training, 0, device)[1] for device in ("cpu", "cuda"))
     np.testing.assert_allclose(on_gpu, on_cpu, atol=0.05)
+
+
+@pytest.mark.parametrize("shape", [(64,), (1,), (3, 43)])
+@torch.no_grad()
+def test_a_product_is_right_for_any_number_of_rows(shape):
+    generator = torch.Generator().manual_seed(0)
+    rows, weight = torch.randn(*shape, 32, generator=generator), torch.randn(48, 32, generator=generator)
+    torch.testing.assert_close(product(rows, weight, recurs=True), rows @ weight.T)

@@ -9,10 +9,11 @@ import platform
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear, scaled_dot_product_attention
+from torch.nn.functional import linear, pad, scaled_dot_product_attention
 
 _WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _WORTH_A_KERNEL = 2**26  # multiplications; oneDNN generates a kernel for each new shape, which takes a millisecond
+_ROW_STEP = 64  # it also keeps them, at about 1 MB each, so row counts are rounded up to give few shapes
 _QUERY_BLOCK = 256
 
 
@@ -36,7 +37,10 @@ def product(rows: Tensor, weight: Tensor, recurs: bool = False) -> Tensor:
     """`rows` [..., inputs] by `weight` [outputs, inputs]. `recurs` says that many products will have this shape."""
     possible = _WIDE_ONEDNN and rows.is_cpu and not torch.is_grad_enabled()  # this route has no gradient
     if possible and (recurs or rows.numel() * len(weight) >= _WORTH_A_KERNEL):
-        return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+        flat = rows.flatten(0, -2)
+        padded = pad(flat, (0, 0, 0, spare)) if (spare := -len(flat) % _ROW_STEP) else flat
+        result: Tensor = torch.ops.mkldnn._linear_pointwise(padded, weight, None, "none", [], "")
+        return result[: len(flat)].unflatten(0, rows.shape[:-1])
     return linear(rows, weight)
 
 
