@@ -160,4 +160,4 @@ def test_a_gpu_trains_like_the_cpu(negatives):
 def test_a_product_is_right_for_any_number_of_rows(shape):
     generator = torch.Generator().manual_seed(0)
     rows, weight = torch.randn(*shape, 32, generator=generator), torch.randn(48, 32, generator=generator)
-    torch.testing.assert_close(product(rows, weight, recurs=True), rows @ weight.T)
+    torch.testing.assert_close(arithmetic.product(rows, weight, recurs=True), rows @ weight.T)
