@@ -43,13 +43,18 @@ def seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 def command(*arguments: object, env: dict[str, str] | None = None) -> tuple[float, float]:
     """Run `quadmix ARGUMENTS` in a fresh process. Returns its wall seconds and peak memory in MB."""
+    return python("-m", "quadmix", *arguments, env=env)
+
+
+def python(*arguments: object, env: dict[str, str] | None = None) -> tuple[float, float]:
+    """The same for `python ARGUMENTS`. The peak is that of the largest process."""
     # A child's peak starts at its parent's size, so a small process stands between the two.
     launcher = (
         "import resource, subprocess, sys, time; start = time.perf_counter();"
         "subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL);"
         "print(time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
     )
-    line = [sys.executable, "-c", launcher, sys.executable, "-m", "quadmix", *map(str, arguments)]
+    line = [sys.executable, "-c", launcher, sys.executable, *map(str, arguments)]
     finished = subprocess.run(line, env=os.environ | (env or {}), capture_output=True, text=True)
     if finished.returncode:
         raise RuntimeError(finished.stderr)

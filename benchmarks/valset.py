@@ -1,15 +1,12 @@
 """Building validation sets, and scoring an outside model on one."""
 
-import os
-import subprocess
-import sys
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from transformers import AutoModelForCausalLM
 
-from benchmarks.harness import Row, command, seconds
+from benchmarks.harness import Row, command, python, seconds
 from benchmarks.plain import valset as plain
 from quadmix import defaults
 from quadmix.proxy.outside import OutsideModel
@@ -71,12 +68,5 @@ def _outside_model(data: Path) -> Row:
 
 def _plain(function: str, source: Path, output: Path) -> tuple[float, float]:
     """Wall seconds and peak MB of a plain builder in a fresh process, as `command` gives them for the product."""
-    paths = [source, load_tokenizer(defaults.TOKENIZER).path, output]
-    script = (
-        f"import resource, sys, pathlib; from benchmarks.plain.valset import {function} as build;"
-        "build(*map(pathlib.Path, sys.argv[1:])); print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
-    )
-    printed = []
-    line = [sys.executable, "-c", script, *map(os.fspath, paths)]
-    wall = seconds(lambda: printed.append(subprocess.check_output(line, cwd=Path(__file__).parents[1])))
-    return wall, int(printed[0]) / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+    script = f"import pathlib, sys, benchmarks.plain.valset as v; v.{function}(*map(pathlib.Path, sys.argv[1:]))"
+    return python("-c", script, source, load_tokenizer(defaults.TOKENIZER).path, output)
