@@ -25,7 +25,7 @@ def demo(
     workers: options.Workers = None,
     as_json: options.Json = False,
 ) -> None:
-    """The whole job in about two minutes, on Python's own library. Only the tokenizer is downloaded."""
+    """The whole job in a minute or two, on Python's own library. Only the tokenizer is downloaded."""
     call(quadmix.demo, locals(), _show)
 
 
