@@ -11,7 +11,9 @@ _CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 
 
 def as_list(names: Names | None) -> list[str]:
-    return list(map(str, [names] if isinstance(names, str | os.PathLike) else () if names is None else names))
+    if isinstance(names, str | os.PathLike):
+        names = [names]
+    return [] if names is None else [os.fspath(name) for name in names]
 
 
 def each_once(names: Names | None) -> list[str]:

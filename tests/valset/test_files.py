@@ -1,5 +1,6 @@
 """Users' own targets."""
 
+import bz2
 import gzip
 import json
 import tracemalloc
@@ -29,6 +30,7 @@ SAVED = {
     "pretty.JSON": ("\ufeff" + json.dumps(ROWS, indent=2)).encode(),
     "case.jsonl": LINES.replace('"context"', '"Context "').encode(),
     "packed.jsonl.gz": gzip.compress(LINES.encode()),
+    "packed.json.bz2": bz2.compress(json.dumps(ROWS).encode()),
     "packed.json.zst": pa.compress(json.dumps(ROWS).encode(), "zstd", asbytes=True),
     "spaced.csv": 'task, context, continuation\ngeo, "Café, in\nFrance", Paris\nsums, 1 + 1 =, 2\n'.encode(),
     "joined.csv": TABLE.replace("sums", "\ufefftask,context,continuation\nsums").encode(),

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from quadmix.errors import QuadmixError
 from quadmix.extras import import_transformers
+from quadmix.messages import reason
 from quadmix.proxy.head import exact_losses
 from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
@@ -30,9 +31,8 @@ class OutsideModel:
         except QuadmixError:
             raise
         except Exception as error:  # transformers raises many types
-            reason = str(error).strip().partition("\n")[0]
             raise QuadmixError(
-                f"{name} cannot be loaded ({reason}). It must be a causal model that transformers knows, with "
+                f"{name} cannot be loaded ({reason(error)}). It must be a causal model that transformers knows, with "
                 "safetensors weights and no code of its own."
             ) from error
         if missing := sorted(loading["missing_keys"]):

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.messages import reason
 from quadmix.progress import log, progress
 from quadmix.proxy.checkpoint import checkpoint_tokenizer, load_checkpoint
 from quadmix.proxy.outside import OutsideModel
@@ -88,8 +89,9 @@ def _config(name: str) -> dict[str, Any]:
     try:
         return read_json(Path(hf_hub_download(name, "config.json")))
     except Exception as error:  # the Hub's and the HTTP client's errors share no base
-        reason = str(error).strip().partition("\n")[0]
-        raise QuadmixError(f"{name} is neither a folder nor a model on the Hub ({reason}). Check the name.") from error
+        raise QuadmixError(
+            f"{name} is neither a folder nor a model on the Hub ({reason(error)}). Check the name."
+        ) from error
 
 
 def _is_bare_neox(folder: Path, config: dict[str, Any]) -> bool:
