@@ -14,9 +14,9 @@ import pyarrow.parquet as pq
 from benchmarks.harness import Row, command
 from benchmarks.plain import indexing as plain
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.overlap import collect_runs, overlapping
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
+from quadmix.overlap.matching import collect_runs, overlapping
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.load import load_valset
 

@@ -1,6 +1,14 @@
 """Users' and libraries' text, as a message quotes it."""
 
+import re
 from collections.abc import Sequence
+
+_PASSWORD, _QUERY = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)"), re.compile(r"(https?://[^\s?']*\?)[^\s']+")
+
+
+def without_secrets(text: str) -> str:
+    """With each URL's credentials and query masked."""
+    return _QUERY.sub(r"\1***", _PASSWORD.sub("***", text))
 
 
 def printable(value: object) -> str:

@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 
 import quadmix
-from quadmix.corpus.hashing import uniform
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool, open_pool
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
+from quadmix.hashing import uniform
 from quadmix.recipe.recipe import Recipe
 from quadmix.storage import to_json
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save

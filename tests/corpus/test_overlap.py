@@ -3,9 +3,9 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain import indexing as plain
-from quadmix.corpus.overlap import collect_runs, overlapping
 from quadmix.corpus.pool import build_pool
 from quadmix.execution import LocalExecutor
+from quadmix.overlap.matching import collect_runs, overlapping
 from quadmix.valset.load import load_valset
 from tests.corpus.samples import WORDS, documents, field, index_of, rows_of, save, sentence
 

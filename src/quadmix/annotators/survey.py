@@ -16,11 +16,11 @@ from quadmix.corpus import columns
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
-from quadmix.corpus.hashing import document_keys, salt
 from quadmix.corpus.scan import spelled_as_asked
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.hashing import document_keys, salt
 from quadmix.progress import progress
 from quadmix.storage import atomic, to_json
 

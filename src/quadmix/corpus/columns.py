@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from quadmix import input_limits, spreadsheet
+from quadmix.arrays import text_buffers
 from quadmix.corpus.files import reading
 from quadmix.errors import QuadmixError
 from quadmix.messages import listed
@@ -100,13 +101,6 @@ def texts_of(batch: pa.RecordBatch, column: str, path: str) -> pa.Array:
         texts.validate(full=True)
         input_limits.check_size(np.diff(text_buffers(texts)[1]).max(initial=0), "a text")
     return texts
-
-
-def text_buffers(texts: pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    """The bytes of large strings, not copied, and the offsets [texts + 1] into them."""
-    _, offsets, data = texts.buffers()
-    bounds = np.frombuffer(offsets, np.int64)[texts.offset : texts.offset + len(texts) + 1]
-    return np.frombuffer(memoryview(data or b"").toreadonly(), np.uint8), bounds.copy()
 
 
 def to_labels(values: pa.Array, where: str) -> pa.Array:

@@ -17,13 +17,13 @@ from quadmix.corpus import columns, scan, sidefiles
 from quadmix.corpus.files import Shard, stat_all
 from quadmix.corpus.formats import read_rows
 from quadmix.corpus.formats.block import Mark, Request
-from quadmix.corpus.hashing import document_keys, salt
-from quadmix.corpus.overlap import WORDS, collect_runs
 from quadmix.corpus.scan import ScanJob
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.hashing import document_keys, salt
+from quadmix.overlap.matching import RULES, WORDS, collect_runs, save_runs
 from quadmix.progress import log, progress
 from quadmix.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.tokenizer import load_tokenizer
@@ -139,7 +139,7 @@ def index_corpus(
     jobs = _plan(spec, tokenizer, avoid)
     waiting = [job for job in jobs if not job.done]
     if waiting and (runs := waiting[0].runs) and not holds_array(runs):
-        scan.save_runs(runs, collect_runs(avoid))
+        save_runs(runs, collect_runs(avoid))
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
     scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])
     pending, summaries = {job.stem for job in waiting}, []
@@ -168,7 +168,7 @@ def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJo
         scores,
         hashlib.sha256(source.read_bytes()).hexdigest(),
     ]
-    runs = folder / f"{fingerprint(scan.VERSION, list(avoid))}.npy" if len(avoid) else None
+    runs = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
     jobs = []
     for shard in stat_all(spec.shards):
         sides = sidefiles.find_all(shard.path, spec.columns)

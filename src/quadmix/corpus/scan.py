@@ -22,13 +22,13 @@ from quadmix.corpus import columns
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
-from quadmix.corpus.overlap import Runs, overlapping
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import threaded_map
-from quadmix.storage import atomic, read_json, save_array, write_json
+from quadmix.overlap.matching import load_runs, overlapping
+from quadmix.storage import atomic, read_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 1  # part of every key, so files of another version are never opened
@@ -86,15 +86,6 @@ def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedintege
     return load_tokenizer(tokenizer).encode(ak.Array(strings))
 
 
-def save_runs(path: Path, runs: Runs) -> None:
-    save_array(path, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
-
-
-def _load_runs(path: Path) -> Runs:
-    stored = np.asarray(np.load(path, mmap_mode="c"))
-    return Runs(sorted=stored[1 + int(stored[0]) :], bits=stored[1 : 1 + int(stored[0])])
-
-
 def load_part(file: Path, number: int) -> pa.RecordBatch:
     try:
         with pa.OSFile(str(file)) as stream:
@@ -111,7 +102,7 @@ def scan_shard(job: ScanJob) -> None:
     declared = declared_schema(request)
     if declared and (absent := [column for column in own if not columns.resolve(declared, column)]):
         raise columns.no_such_column(path, absent[0], declared)
-    runs = job.runs and _load_runs(job.runs)
+    runs = job.runs and load_runs(job.runs)
     counting = not job.counted
 
     def examine(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:

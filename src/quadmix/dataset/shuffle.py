@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.corpus.hashing import uniform
+from quadmix.hashing import uniform
 from quadmix.storage import atomic
 
 BUFFER_BYTES = 16 << 20

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.corpus.overlap import WORDS
 from quadmix.experiment.folder import VERSION
 from quadmix.experiment.lab import Lab
+from quadmix.overlap.matching import WORDS
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.census import take_census
 from quadmix.reporting.gains import gains_by_group, rivals_of

@@ -77,7 +77,7 @@ def conduct(lab: Lab, earlier: Earlier | None = None, commands: Sequence[str] = 
         )
         if earlier:
             folder.adopt_proxies(earlier.folder)
-        held_out = folder.hand_out(HELD_OUT, lab.target.held_out.ids())
+        held_out = folder.hand_out(HELD_OUT, lab.target.clean_ids)
         contenders, search = lab.search(before["search"] if before else None)
         chosen, verdict = lab.verdict(contenders)
         verdict["summary"] += _divergence_note(search["diverged"], verdict["diverged"])

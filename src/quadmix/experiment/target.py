@@ -22,6 +22,7 @@ class Target:
     objective: Objective
     cap: int | None
     avoid: list[str]  # texts that the corpus must not overlap
+    clean_ids: list[str]  # of the items that the search never sees
 
     @property
     def search(self) -> ValSet:
@@ -61,7 +62,7 @@ def load_target(settings: Settings, scale: Scale) -> Target:
     known = set(whole.ids())
     extra = [part.take(np.flatnonzero([name not in known for name in part.ids()])) for part in (search, held_out)]
     avoid = [text for part in (whole, *extra) for text in part.texts()] if settings.decontaminate else []
-    return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid)
+    return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid, held_out.ids())
 
 
 def _cap_for(valset: ValSet, scored_tokens: int, block_size: int) -> int | None:

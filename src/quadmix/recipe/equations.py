@@ -6,7 +6,7 @@ from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
 from quadmix import defaults
-from quadmix.corpus.hashing import uniform
+from quadmix.hashing import uniform
 
 TIE_BITS = 18  # what a 64-bit sort key has left after a domain and a shortfall
 _LARGEST = 2.0**32 - 1

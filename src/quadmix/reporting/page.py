@@ -6,6 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from quadmix.messages import without_secrets
 from quadmix.proxy.presets import preset
 from quadmix.reporting import charts
 from quadmix.sizes import format_size
@@ -13,7 +14,6 @@ from quadmix.storage import atomic
 
 PAGE, EVIDENCE = "report.html", "report.json"
 
-_PASSWORD, _QUERY = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)"), re.compile(r"(https?://[^\s?']*\?)[^\s']+")
 _UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
@@ -31,7 +31,7 @@ def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> 
         "count_of": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "percent": _percent,
         "signed": lambda value: f"{value:+.3f}".replace("-", "−"),
-        "without_secrets": lambda text: _QUERY.sub(r"\1***", _PASSWORD.sub("***", text)),
+        "without_secrets": without_secrets,
         "file_name": lambda path: PurePath(path.partition("?")[0]).name,
     }
     page = templates.get_template("report.html").render(result | {"evidence": evidence})

@@ -19,6 +19,7 @@ class Item(NamedTuple):
     id: str = ""
     held_out: bool | None = None  # where the source has made the split
     assistant_turn: bool = False
+    source: str = ""  # the whole item, then each text field of its row, with U+001F between them
 
 
 # Those of a row's columns that it has are joined, a line each, in this order.

@@ -56,6 +56,11 @@ def load_uncapped(names: Names, **options: Any) -> ValSet:
     return sets[0] if len(sets) == 1 else join(sets)
 
 
+def protected_texts(names: Names, **options: Any) -> list[str]:
+    """What a corpus must not overlap, as a string for each item."""
+    return load_uncapped(names, **options).texts()
+
+
 def _from_hub(url: str, settings: Settings) -> ValSet:
     file = parse_hub_url(url)
     if not (rows.is_readable(file.path) or file.path.lower().endswith((".pt", ".valset", ".zip"))):

@@ -53,7 +53,7 @@ def read_items(
                 label, between, passage, side = _describe_row(row, task, labels)
             for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
-                context, continuation, own_passage, *_, assistant_turn = item
+                context, continuation, own_passage, *_, assistant_turn, _ = item
                 input_limits.check_size(len(context) + len(continuation))
                 yield Item(context, continuation, passage or own_passage, label, name, side, assistant_turn)
     except RowError as error:

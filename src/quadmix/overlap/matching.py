@@ -5,6 +5,7 @@ Runs are compared by 64-bit hashes: a small bit filter turns nearly all away bef
 """
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numba
@@ -12,9 +13,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.corpus.columns import text_buffers
-from quadmix.corpus.hashing import mix
+from quadmix.arrays import text_buffers
+from quadmix.hashing import mix
+from quadmix.storage import save_array
 
+RULES = 1  # raise it when a change to matching makes cached results stale
 WORDS = 13
 # Counting, repeated symbols and tables of figures match by chance, so a run needs this many distinct non-numbers.
 _DISTINCT_WORDS = 7
@@ -61,6 +64,15 @@ def collect_runs(texts: Sequence[str]) -> Runs:
         _mark_passages(hashes, ends, _with_filter(distinct[common]), passage)
         distinct = np.delete(distinct, common[~passage])
     return _with_filter(distinct)
+
+
+def save_runs(path: Path, runs: Runs) -> None:
+    save_array(path, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
+
+
+def load_runs(path: Path) -> Runs:
+    stored = np.asarray(np.load(path, mmap_mode="c"))
+    return Runs(sorted=stored[1 + int(stored[0]) :], bits=stored[1 : 1 + int(stored[0])])
 
 
 def _with_filter(hashes: Hashes) -> Runs:

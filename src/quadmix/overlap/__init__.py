@@ -1,0 +1,1 @@
+"""Finding text that is shared with a benchmark's items."""
