@@ -66,6 +66,16 @@ def collect_runs(texts: Sequence[str]) -> Runs:
     return _with_filter(distinct)
 
 
+def shared_runs(texts: Sequence[str]) -> tuple[Hashes, NDArray[np.int64]]:
+    """The hashes of each text's telling runs of 13 words, templates left out, and where each text's hashes end."""
+    strings = pa.array(texts, pa.large_string())
+    hashes, ends = np.empty(strings.nbytes // 2, np.uint64), np.zeros(len(strings), np.int64)
+    _telling_runs(_prepare(strings), hashes, ends)
+    hashes = hashes[: ends.max(initial=0)]
+    kept = np.isin(hashes, collect_runs(texts).sorted)
+    return hashes[kept], np.concatenate([[0], np.cumsum(kept)])[ends]
+
+
 def save_runs(path: Path, runs: Runs) -> None:
     save_array(path, np.concatenate([np.array([len(runs.bits)], np.uint64), runs.bits, runs.sorted]))
 
