@@ -8,6 +8,7 @@ import pytest
 from scipy import stats
 
 import quadmix
+from quadmix.corpus import scan
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool, open_pool
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
@@ -98,9 +99,13 @@ def test_nested_columns_and_no_domain(tmp_path):
     assert index.texts(next(index.read(0, np.array([1]), ["page.body"]))).to_pylist() == ["c"]
 
 
-def test_scores_too_close_for_float32_are_reported(tmp_path, caplog):
-    index_of(save(tmp_path / "a.jsonl", [row | {"score": 1 - row["score"] * 1e-9} for row in documents(50)]))
-    assert "will tie" in caplog.text
+def test_an_index_of_another_version_is_made_again(tmp_path, monkeypatch, tokenized):
+    shard = save(tmp_path / "a.jsonl", documents(5))
+    index_of(shard)
+    index_of(shard)
+    monkeypatch.setattr(scan, "VERSION", scan.VERSION + 1)
+    index_of(shard)
+    assert tokenized == [5, 5]
 
 
 def test_keys_are_distinct_and_do_not_depend_on_the_folder_or_the_parts(corpus, tmp_path, request):

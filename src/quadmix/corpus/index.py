@@ -92,14 +92,14 @@ class CorpusIndex:
             kept[rows[(rows >= part.start) & (rows < part.stop)] - part.start] = False
         row = np.flatnonzero(kept) + part.start
         chosen = slice(None) if len(row) == len(kept) else kept
-        scores = np.empty((len(row), len(stored)), np.float32)
+        scores = np.empty((len(row), len(stored)), np.float64)
         for place, criterion in enumerate(self.spec.quality):
             scores[:, place] = 0 - stored[place][chosen] if criterion.low else stored[place][chosen]
         numbers = {name: number for number, name in enumerate(self.domains)}
         local = [numbers.get(name, -1) for name in read_json(part.stem.with_suffix(".json"))["domains"]]
         return DocumentTable(
             domain=np.array(local, np.int32).take(domain[chosen]),
-            scores=scores,
+            scores=scores.clip(np.finfo("f4").min, np.finfo("f4").max).astype(np.float32),
             tokens=tokens[chosen].copy(),
             key=document_keys(part.identity, row),
             row=row,
@@ -152,7 +152,7 @@ def index_corpus(
             if len(summaries) == min(_SHARDS_TO_FIND_A_COLUMN, len(jobs)):
                 _check_columns(spec, summaries)
     index = _merge(spec, tokenizer, jobs, summaries)
-    _report(index, summaries)
+    _report(index)
     return index
 
 
@@ -231,7 +231,7 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
     )
 
 
-def _report(index: CorpusIndex, summaries: list[dict[str, Any]]) -> None:
+def _report(index: CorpusIndex) -> None:
     if index.empty_documents:
         log.info("Left out for having no text: %s documents.", f"{index.empty_documents:,}")
     if index.contaminated_documents:
@@ -240,8 +240,6 @@ def _report(index: CorpusIndex, summaries: list[dict[str, Any]]) -> None:
     for name, count in zip(index.criteria, index.missing_scores, strict=True):
         if count:
             log.info("Score %r is missing, and so counts as worst, in %s documents.", name, f"{count:,}")
-    for column in sorted({column for summary in summaries for column in summary["coarse"]}):
-        log.warning("Many values of %r agree to 7 digits and will tie. Shift them or take their logarithm.", column)
     spellings = Counter(name.lower() for name in index.domains)
     if twins := [name for name in index.domains if spellings[name.lower()] > 1]:
         log.warning("Some domains differ only in letter case, and are kept apart: %s.", twins[:6])

@@ -31,13 +31,13 @@ from quadmix.overlap.matching import load_runs, overlapping
 from quadmix.storage import atomic, read_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 1  # part of every key, so files of another version are never opened
+VERSION = 2  # part of every key, so files of another version are never opened
 MISSING_DOMAIN = "(missing)"
 ONLY_DOMAIN = "all"
 PART_DOCUMENTS = 1 << 18
 PART_BYTES = 128 << 20  # of text, in a file that can seek
 _IDENTITY_TEXTS = 64
-_LARGEST = np.finfo(np.float32).max
+_LARGEST = np.finfo(np.float64).max  # stands for an infinite score, which JSON cannot hold
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class _Writer:
         self._job, self._layout, self._declared = job, job.layout, declared
         self._schema = pa.schema([]) if declared is None else declared
         self._sides = {column: SideColumn(column, side) for column, side in job.sides.items()}
-        scores = {f"score{number}": pa.float32() for number in range(len(job.layout.quality))}
+        scores = {f"score{number}": pa.float64() for number in range(len(job.layout.quality))}
         self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores})
         self._file = stack.enter_context(pa.ipc.new_file(str(file), self._fields))
         self._domains: dict[str, int] = {}
@@ -169,7 +169,6 @@ class _Writer:
         self._identity = hashlib.blake2b(digest_size=8)
         self._parts: list[dict[str, Any]] = []
         self._pending: list[pa.RecordBatch] = []
-        self._coarse: set[str] = set()
 
     def add(self, mark: Mark, row: int, batch: pa.RecordBatch, texts: pa.Array, tokens: NDArray[np.int64]) -> None:
         if self._declared is None:
@@ -186,12 +185,7 @@ class _Writer:
             domain = np.full(len(batch), self._domains.setdefault(ONLY_DOMAIN, 0), np.int32)
         else:
             domain = self._number_domains(*values(self._layout.domain))
-        scores = []
-        for criterion in self._layout.quality:
-            exact = columns.to_numbers(*values(criterion.column))
-            scores.append(np.clip(exact, -_LARGEST, _LARGEST).astype(np.float32))
-            if row == 0 and len(np.unique(scores[-1][:4096])) < 0.95 * len(np.unique(exact[:4096])):
-                self._coarse.add(criterion.column)
+        scores = [columns.to_numbers(*values(score.column)).clip(-_LARGEST, _LARGEST) for score in self._layout.quality]
         self._append(mark, row, pa.record_batch([domain, tokens.astype(np.int32), *scores], self._fields), texts.nbytes)
 
     def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:
@@ -246,7 +240,6 @@ class _Writer:
             "identity": self._identity.hexdigest(),
             "schema": base64.b64encode(pa.schema(fields).serialize()).decode(),
             "found": found + [name for name, side in self._sides.items() if side.seen],
-            "coarse": sorted(self._coarse),
             "domains": list(self._domains),
             "totals": self._totals,
             "parts": self._parts,

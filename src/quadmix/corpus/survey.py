@@ -105,9 +105,12 @@ def score_distributions(index: CorpusIndex, executor: Executor) -> dict[str, dic
     scores = np.concatenate(list(executor.map(partial(_some_scores, index, share), range(len(index.parts)))))
     spread = {}
     for criterion, column, missing in zip(index.spec.quality, scores.T, index.missing_scores, strict=True):
-        values = column[~np.isnan(column)].astype(np.float64)
+        values = column[~np.isnan(column)]
         values = 0 - values if criterion.low else values
-        percentiles = np.percentile(values, PERCENTILES).tolist() if len(values) else [None] * len(PERCENTILES)
+        # Halved, so that the step from the lowest score to the highest cannot overflow.
+        percentiles = (
+            (2 * np.percentile(values / 2, PERCENTILES)).tolist() if len(values) else [None] * len(PERCENTILES)
+        )
         spread[criterion.name] = {
             "column": criterion.column,
             "better": "low" if criterion.low else "high",
@@ -118,6 +121,6 @@ def score_distributions(index: CorpusIndex, executor: Executor) -> dict[str, dic
     return spread
 
 
-def _some_scores(index: CorpusIndex, share: float, number: int) -> NDArray[np.float32]:
+def _some_scores(index: CorpusIndex, share: float, number: int) -> NDArray[np.float64]:
     table = index.table(number)
     return table.scores[table.key <= share * 2.0**64]
