@@ -20,6 +20,7 @@ class Item(NamedTuple):
     held_out: bool | None = None  # where the source has made the split
     assistant_turn: bool = False
     source: str = ""  # the whole item, then each text field of its row, with U+001F between them
+    wrong: tuple[tuple[str, str], ...] = ()  # the context and continuation of each wrong option
 
 
 # Those of a row's columns that it has are joined, a line each, in this order.
@@ -32,6 +33,11 @@ class RowError(ValueError):
 
 
 def pair(context: str, delimiter: str | None, continuation: str, passage: str = "") -> Item:
+    context, continuation = _join(context, delimiter, continuation)
+    return Item(context, continuation, passage or passage_of(context or continuation))
+
+
+def _join(context: str, delimiter: str | None, continuation: str) -> tuple[str, str]:
     """Without a delimiter, one space is put where the join has no white space of its own."""
     if delimiter is None:
         delimiter = " " if context[-1:].strip() and continuation[:1].strip() else ""
@@ -40,7 +46,7 @@ def pair(context: str, delimiter: str | None, continuation: str, passage: str = 
     if continuation.startswith(" "):
         lead = lead.removesuffix(" ")
     context = lead.rstrip(" ")
-    return Item(context, lead[len(context) :] + continuation, passage or passage_of(context or continuation))
+    return context, lead[len(context) :] + continuation
 
 
 _QUESTION = re.compile(r"\n(?:Question|Q|Preceding questions|Final question):")
@@ -71,7 +77,9 @@ def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:
         labels, choices = choices.get("label"), choices.get("text")
     choices = _texts(choices, "choices")
     gold = _gold(row, choices, labels)
-    yield pair(query, delimiter, _option_text(query, choices, gold) or choices[gold], passage)
+    texts = [text or choice for text, choice in zip(_option_texts(query, choices) or choices, choices, strict=True)]
+    item = pair(query, delimiter, texts.pop(gold), passage)
+    yield item._replace(wrong=tuple(_join(query, delimiter, text) for text in texts))
 
 
 def language_modeling(row: Row, delimiter: str | None) -> Iterator[Item]:
@@ -80,9 +88,10 @@ def language_modeling(row: Row, delimiter: str | None) -> Iterator[Item]:
 
 def schema(row: Row, delimiter: str | None) -> Iterator[Item]:
     options = _texts(_field(row, "context_options"), "context_options")
-    item = pair(options[_gold(row, options)], delimiter, _text(row, "continuation"))
+    gold, continuation = _gold(row, options), _text(row, "continuation")
+    joined = [_join(option, delimiter, continuation) for option in options]
     # Schemas come as twins that open alike and differ in a word or two.
-    yield item._replace(passage=" ".join(options[0].split()[:5]))
+    yield Item(*joined.pop(gold), passage=" ".join(options[0].split()[:5]), wrong=tuple(joined))
 
 
 def context_pair(row: Row, delimiter: str | None) -> Iterator[Item]:
@@ -138,8 +147,8 @@ def extractor_for(row: Row) -> Extractor:
     )
 
 
-def _option_text(query: str, choices: list[str], gold: int) -> str | None:
-    """Where the choices are just A, B, …: the gold option's text, from the last run of lettered lines in the query."""
+def _option_texts(query: str, choices: list[str]) -> list[str] | None:
+    """Where the choices are just A, B, …: the options' texts, from the last run of lettered lines in the query."""
     letters = [choice.strip(" ().:").upper() for choice in choices]
     if len(letters) < 2 or letters != list(ascii_uppercase[: len(letters)]):
         return None
@@ -153,7 +162,7 @@ def _option_text(query: str, choices: list[str], gold: int) -> str | None:
             end = labels[-1].start()
         else:
             texts[0] = re.split(r"\n|\sAnswer:", texts[0])[0]
-            return texts[-1 - gold].strip()
+            return [text.strip() for text in reversed(texts)]
     return None
 
 

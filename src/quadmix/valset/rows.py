@@ -11,7 +11,7 @@ from codecs import BOM_UTF8
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from importlib.resources.abc import Traversable
-from itertools import chain
+from itertools import chain, repeat
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,11 @@ from quadmix.valset.items import Extractor, Item, Row, RowError, extractor_for
 
 _TASK_COLUMNS = ("task", "task_label", "cluster")
 _LIST_COLUMNS = ("choices", "options", "context_options", "conversations", "messages")
+_DESCRIBING = frozenset(
+    (*_TASK_COLUMNS, "category", "subject", "type", "split", "level", "language", "url", "from", "role", "model_name")
+    + ("id", "idx", "uid", "uuid", "hash", "task_id", "question_id", "source_id", "passage_id", "tool_call_id")
+    + ("delimiter", "continuation_delimiter", "held_out", "loss_strategy")
+)
 _SIDES = {"true": True, "1": True, "false": False, "0": False, "none": None, "": None}
 Rows = Iterator[tuple[int, Any]]  # each with its number, from 1
 
@@ -51,11 +56,14 @@ def read_items(
             if not extractor:
                 row = {name.strip().lower(): _without_nan(value) for name, value in row.items()}
                 label, between, passage, side = _describe_row(row, task, labels)
-            for turn, item in enumerate((extractor or extractor_for(row))(row, between)):
+            fields = _text_fields(row, [])
+            found = list((extractor or extractor_for(row))(row, between)) or [Item("", "", "")]
+            for turn, item in enumerate(found):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
-                context, continuation, own_passage, *_, assistant_turn, _ = item
-                input_limits.check_size(len(context) + len(continuation))
-                yield Item(context, continuation, passage or own_passage, label, name, side, assistant_turn)
+                context, continuation, own_passage, *_, is_turn, _, wrong = item
+                input_limits.check_size(len(whole := context + continuation))
+                source = "\x1f".join([whole, *(field for field in fields if field != whole)])
+                yield Item(context, continuation, passage or own_passage, label, name, side, is_turn, source, wrong)
     except RowError as error:
         raise QuadmixError(f"{file}, row {number}: {error}. Mend or remove the row.") from None
     except UnicodeError:
@@ -66,6 +74,17 @@ def read_items(
         if isinstance(error, ijson.JSONError) and (word := re.search(r"[:,\[]\s*-?(NaN|Infinity)", str(error))):
             fault = f"JSON has no {word[1]}; write null for it"
         raise QuadmixError(f"{file} cannot be read{place} ({fault}). Mend or replace it.") from None
+
+
+def _text_fields(value: dict[str, Any] | list[Any] | tuple[Any, ...], found: list[str]) -> list[str]:
+    """Adds to `found` the texts of a row at any depth, in order, except those that only describe the row."""
+    for name, inner in value.items() if isinstance(value, dict) else zip(repeat(""), value):
+        if isinstance(inner, str):
+            if inner and name not in _DESCRIBING:
+                found.append(inner)
+        elif isinstance(inner, dict | list | tuple):
+            _text_fields(inner, found)
+    return found
 
 
 def _without_nan(value: Any) -> Any:
