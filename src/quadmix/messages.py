@@ -3,12 +3,19 @@
 import re
 from collections.abc import Sequence
 
-_PASSWORD, _QUERY = re.compile(r"(?<=://)[^/\s]*:[^/\s]*(?=@)"), re.compile(r"(https?://[^\s?']*\?)[^\s']+")
+CHAIN = re.compile(r"::(?=[\w+]+://|/)")  # between the links of fsspec's simplecache::s3://bucket/file
+# Before a host's @. Over HTTP a lone user name is often a token. A password may hold an unescaped slash.
+USER_INFO = re.compile(
+    r"(?<=://)(?:[^/\s:]*:[^/\s]*|[^/\s:@\[]*:(?!\d*(?:[/?\s]|$))\S*?)(?=@)|(?:(?<=http://)|(?<=https://))[^/?\s]*(?=@)",
+    re.IGNORECASE,
+)
+# Outside HTTP, a question mark without NAME= is a glob's.
+QUERY = re.compile(r"(https?://[^\s?']*\?|/[^\s?']*\?(?=[\w.%-]+=))[^\s']*[^\s'.,)]", re.IGNORECASE)
 
 
 def without_secrets(text: str) -> str:
     """With each URL's credentials and query masked."""
-    return _QUERY.sub(r"\1***", _PASSWORD.sub("***", text))
+    return QUERY.sub(r"\1***", USER_INFO.sub("***", text))
 
 
 def printable(value: object) -> str:
@@ -18,7 +25,7 @@ def printable(value: object) -> str:
 
 def reason(error: BaseException) -> str:
     """The start of a library's error, which may run to many lines or quote a file's bytes."""
-    return printable(str(error).strip().partition("\n")[0][:300]) or type(error).__name__
+    return printable(without_secrets(str(error)).strip().partition("\n")[0][:300]) or type(error).__name__
 
 
 def listed(names: Sequence[str], most: int | None = None) -> str:

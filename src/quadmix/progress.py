@@ -9,7 +9,16 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
+from quadmix.messages import without_secrets
+
+
+def _mask_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), None
+    return True
+
+
 log = logging.getLogger("quadmix")
+log.addFilter(_mask_secrets)
 stderr = Console(stderr=True)
 
 _SECONDS_BETWEEN_LINES = 20

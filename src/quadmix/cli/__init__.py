@@ -13,6 +13,7 @@ from importlib import import_module
 import typer
 
 from quadmix.errors import QuadmixError
+from quadmix.messages import without_secrets
 
 _COMMAND_MODULES = ("demo", "run", "sample", "valset", "score", "rescore", "report", "fit", "inspect", "annotate")
 _SECONDS_TO_STOP = 2
@@ -39,7 +40,7 @@ def main() -> None:
     try:
         app()
     except (QuadmixError, OSError) as error:
-        sys.exit(f"error: {error}")
+        sys.exit(without_secrets(f"error: {error}"))
     except MemoryError:
         sys.exit("error: The machine ran out of memory. Run the command again with fewer --workers.")
 

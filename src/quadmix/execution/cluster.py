@@ -15,6 +15,7 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from quadmix.credentials import with_credentials
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, LOOK_AHEAD, Job, Result, run_model_job, worker_died
 from quadmix.storage import cache_dir
@@ -57,7 +58,7 @@ class RayExecutor:
     def _run(
         self, function: Callable[[Job], Result], jobs: Sequence[Job], window: int, in_order: bool, **resources: int
     ) -> Iterator[Result]:
-        shared = ray.put(ray.cloudpickle.dumps(function))  # sent once, since it may hold the index
+        shared = ray.put(ray.cloudpickle.dumps(with_credentials(function)))  # sent once: it may hold the index
         task, place = _task.options(**resources), (Path.cwd(), cache_dir().absolute())
         submitted = (task.remote(shared, ray.cloudpickle.dumps(job), *place) for job in jobs)
         running = list(islice(submitted, window))
@@ -97,8 +98,9 @@ def _result(reference: Any) -> Any:
 
 def _connect(address: str) -> None:
     host, _, port = address.rpartition(":")
-    if address != "auto" and ("://" in address or not host or not port.isdigit()):
-        raise QuadmixError(f"--ray {address} is not a cluster's address. Give the head's HOST:PORT, or auto.")
+    if address != "auto" and ("://" in address or "@" in address or not host or not port.isdigit()):
+        shown = address.rpartition("@")[2].partition("?")[0]  # without a password or a token
+        raise QuadmixError(f"--ray {shown} is not a cluster's address. Give the head's HOST:PORT alone, or auto.")
     try:
         if address != "auto":  # Ray itself would try for minutes
             socket.create_connection((host.strip("[]"), int(port)), _SECONDS_TO_CONNECT).close()

@@ -12,6 +12,7 @@ from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
+from quadmix.credentials import with_credentials
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, Job, Result, run_model_job, threaded_map, worker_died
 from quadmix.progress import log
@@ -78,7 +79,7 @@ class LocalExecutor:
             )
         try:
             with _holding_interrupts():
-                return self._processes[device, slot].submit(run_model_job, function, job)
+                return self._processes[device, slot].submit(run_model_job, with_credentials(function), job)
         except BrokenExecutor:  # it died while idle
             self._stop(device, slot)
             return self._submit(device, slot, function, job)
