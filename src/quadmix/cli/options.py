@@ -35,6 +35,7 @@ ValSets = Annotated[
     list[str] | None,
     Option("--val-set", metavar="SET", help="core, openhermes, a path or a Hub URL. Repeat it to join sets."),
 ]
+Decontaminate = Annotated[bool | None, Option(help="Leave out documents that overlap the targets.")]
 ValSource = Annotated[str | None, Option("--val-source", metavar="hub|local", help="The source to try first.")]
 Cap = Annotated[
     int | None,

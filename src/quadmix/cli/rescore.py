@@ -22,6 +22,7 @@ def rescore(
     max_share: options.MaxShare = None,
     verdict_proxy: options.VerdictProxy = None,
     verdict_seeds: options.VerdictSeeds = None,
+    decontaminate: options.Decontaminate = None,
     eval_bundle: options.EvalBundle = None,
     val_source: options.ValSource = None,
     num_samples_per_task: options.Cap = None,

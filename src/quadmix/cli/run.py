@@ -40,7 +40,7 @@ def run(
     min_share: options.MinShare = None,
     max_share: options.MaxShare = None,
     max_repeats: Annotated[float, Option(help="Most copies of a document.")] = defaults.MAX_REPEATS,
-    decontaminate: Annotated[bool, Option(help="Leave out documents that overlap the validation set.")] = True,
+    decontaminate: options.Decontaminate = True,
     eval_bundle: options.EvalBundle = None,
     val_source: options.ValSource = None,
     num_samples_per_task: options.Cap = None,

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 import typer
 
 import quadmix
-from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import call, print_table
+from quadmix.messages import listed
 from quadmix.sizes import format_size
 
 app = typer.Typer()
@@ -20,6 +20,9 @@ def sample(
     tokens: options.Tokens = None,
     format: options.Format = "parquet",
     max_repeats: Annotated[float | None, typer.Option(min=1, help="Most copies. Default: the recipe's.")] = None,
+    other_domains: Annotated[
+        str | None, typer.Option(metavar="drop|random", help="What the domains get that the recipe does not name.")
+    ] = None,
     text: options.Text = None,
     domain: options.Domain = None,
     quality: options.Quality = None,
@@ -27,9 +30,10 @@ def sample(
     max_shards: options.MaxShards = None,
     skip_bad_shards: options.SkipBadShards = False,
     val_set: options.ValSets = None,
+    decontaminate: options.Decontaminate = True,
     val_source: options.ValSource = None,
     eval_bundle: options.EvalBundle = None,
-    tokenizer: options.Tokenizer = defaults.TOKENIZER,
+    tokenizer: Annotated[str | None, typer.Option(help="A Hub model, folder or file. Default: the recipe's.")] = None,
     seed: options.Seed = 0,
     workers: options.Workers = None,
     ray: options.Ray = None,
@@ -37,7 +41,7 @@ def sample(
 ) -> None:
     """Apply a recipe to a corpus, and write the dataset.
 
-    Columns default to those that the recipe was made for. Documents that overlap a --val-set are left out.
+    Columns and tokenizer are the recipe's. Documents that overlap its targets, or a --val-set, are left out.
     """
     call(quadmix.sample, locals(), _show)
 
@@ -56,4 +60,8 @@ def _show(result: dict[str, Any]) -> None:
         for name, counts in domains.items()
     ]
     print_table("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
+    if targets := result["decontamination"]["targets"]:
+        typer.echo(f"Left out for overlapping {listed(targets)}: {result['contaminated']:,} documents")
+    else:
+        typer.echo("Overlap with benchmarks was not checked. --val-set names a set to keep out.")
     typer.echo(f"{result['documents']:,} documents and {after:,} tokens, as {result['format']}, in {result['path']}")

@@ -7,17 +7,16 @@ from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.experiment import pipeline
-from quadmix.experiment.folder import DESCRIPTION, RunFolder
+from quadmix.experiment.earlier import Earlier
+from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
-from quadmix.progress import log
 from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
-from quadmix.reporting.page import EVIDENCE
 
 # What belongs to one validation set does not carry over to another.
 _OF_THE_SET = ("num_samples_per_task", "strategy", "task_weight")
 _CHANGEABLE = {"val_set", "eval_bundle", "val_source", "objective", "min_share", "max_share"}
-_CHANGEABLE |= {"verdict_proxy", "verdict_seeds", *_OF_THE_SET}
+_CHANGEABLE |= {"verdict_proxy", "verdict_seeds", "decontaminate", *_OF_THE_SET}
 
 
 def rescore(
@@ -35,25 +34,16 @@ def rescore(
     """
     if fixed := sorted(changes.keys() - _CHANGEABLE):
         raise QuadmixError(f"rescore cannot change {', '.join(fixed)}, which the proxies depend on. Start a new run.")
-    earlier, folder = RunFolder(Path(run).resolve()), RunFolder(Path(output).resolve())
-    if folder == earlier:
+    folder = RunFolder(Path(output).resolve())
+    if folder.path == Path(run).resolve():
         raise QuadmixError(f"rescore would overwrite the result in {run}. Give another folder to -o.")
-    before, description, evidence = earlier.read_finished(DESCRIPTION, EVIDENCE)
+    earlier = Earlier.read(RunFolder(Path(run).resolve()))
     given = {name: value for name, value in changes.items() if value is not None}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in given else {}
-    settings = Settings(**description["settings"] | reset | given)
+    settings = Settings(**earlier.description["settings"] | reset | given)
     with open_executor(workers, ray) as executor:
         device = choose_device(device, executor, bool(ray))
-        lab = pipeline.prepare(CorpusSpec.from_json(description["corpus"]), settings, folder, executor, device)
-        if description["corpus_key"] != pipeline.corpus_key(lab.index):
-            raise QuadmixError(f"The corpus has changed since the proxies in {run} were trained. Start a new run.")
-        if "val_set" in given and (overlapping := lab.index.contaminated_documents):
-            log.warning(
-                "%d documents overlap this validation set. The verdict and the dataset leave them out, but the saved "
-                "proxies, chosen for %s, may have trained on some.",
-                overlapping,
-                before["val_set"]["name"],
-            )
-        commands = evidence["commands"]
-        commands.append(command_line("rescore", [run], given | {"device": device, "ray": ray, "output": output}))
-        return pipeline.conduct(lab, pipeline.Earlier(earlier, before), commands)
+        corpus = CorpusSpec.from_json(earlier.description["corpus"])
+        job = pipeline.prepare(corpus, settings, folder, executor, device, earlier)
+        command = command_line("rescore", [run], given | {"device": device, "ray": ray, "output": output})
+        return pipeline.conduct(job, [*earlier.commands, command])

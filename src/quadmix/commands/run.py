@@ -43,11 +43,11 @@ def run(
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:
             spec = without_bad_shards(spec, executor)
-        lab = pipeline.prepare(spec, settings, folder, executor, choose_device(device, executor, bool(ray)))
+        job = pipeline.prepare(spec, settings, folder, executor, choose_device(device, executor, bool(ray)))
         if dry_run:
-            return pipeline.dry_run(lab)
+            return pipeline.dry_run(job)
         changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}
         changed["skip_bad_shards"] = skip_bad_shards or None
         # The kind of device sets the default sizes, so the command names it.
-        command = command_line("run", sources, layout | changed | {"device": lab.device, "ray": ray, "output": output})
-        return pipeline.conduct(lab, commands=[command])
+        command = command_line("run", sources, layout | changed | {"device": job.lab.device, "ray": ray, "output": output})
+        return pipeline.conduct(job, [command])

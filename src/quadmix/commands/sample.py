@@ -5,11 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from quadmix import defaults
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import with_recipe_columns
+from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
 from quadmix.names import Names
@@ -25,6 +25,7 @@ def sample(
     tokens: int | str | None = None,
     format: str = "parquet",
     max_repeats: float | None = None,
+    other_domains: str | None = None,
     text: str | None = None,
     domain: str | None = None,
     quality: Sequence[str] | None = None,
@@ -32,9 +33,10 @@ def sample(
     max_shards: int | None = None,
     skip_bad_shards: bool = False,
     val_set: Names | None = None,
+    decontaminate: bool = True,
     val_source: str | None = None,
     eval_bundle: Path | None = None,
-    tokenizer: str = defaults.TOKENIZER,
+    tokenizer: str | None = None,
     seed: int = 0,
     workers: int | None = None,
     ray: str | None = None,
@@ -44,6 +46,9 @@ def sample(
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(Path(recipe))
     if max_repeats is not None:
         recipe = replace(recipe, max_repeats=max_repeats)
+    if other_domains is not None:
+        recipe = replace(recipe, other_domains=other_domains)
+    tokenizer = choose_tokenizer(recipe, tokenizer)
     spec = describe_corpus(
         corpus,
         text=text,
@@ -58,15 +63,11 @@ def sample(
     check_output(output, format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
-    avoid: Sequence[str] = ()
-    if val_set:
-        from quadmix.valset.load import load_uncapped
-
-        avoid = load_uncapped(
-            val_set, tokenizer=tokenizer, eval_bundle=eval_bundle, source=val_source, seed=seed
-        ).texts()
+    sets = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source, "seed": seed}
+    protected = protect_sample(recipe, sets | {"decontaminate": decontaminate}, tokenizer)
+    recipe = replace(recipe, targets=protected.records)
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:
             spec = without_bad_shards(spec, executor)
-        index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=avoid)
-        return write_dataset(index, recipe, output, executor, tokens=budget, format=format, seed=seed)
+        index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid)
+        return write_dataset(index, recipe, output, executor, tokens=budget, format=format, seed=seed, decontaminated=decontaminate)

@@ -6,8 +6,8 @@ from typing import Any
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec, Criterion
 from quadmix.errors import QuadmixError
-from quadmix.progress import log
-from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.fields import check_keys
+from quadmix.recipe.recipe import Recipe, places
 
 
 def columns_of(spec: CorpusSpec) -> dict[str, Any]:
@@ -22,14 +22,20 @@ def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> C
     names = [*saved.values(), *options.values()] if isinstance(options, dict) else [0]
     if not all(isinstance(name, str | None) for name in names) or saved["preset"] not in (None, *PRESETS):
         raise QuadmixError('The recipe\'s "columns" cannot be read. Remove them, and give the column options.')
+    keys, used = list(options), recipe.weights.sum(axis=0) > 0
+    entries, given = places(keys, recipe.criteria), places([entry.name for entry in spec.quality], recipe.criteria)
+    if -1 in entries:  # a misspelt entry would cost its criterion the column and the direction
+        spare = [key for place, key in enumerate(keys) if place not in entries]
+        check_keys(spare, 'The recipe\'s "quality" in "columns"', recipe.criteria)
     quality = []
-    for name in recipe.criteria:
-        option = options.get(name) or name
+    for n, name in enumerate(recipe.criteria):
+        option = (entries[n] >= 0 and options[keys[entries[n]]]) or name
         quality.append(Criterion(name, option.removesuffix(":low"), option.endswith(":low")))
-    directions = {entry.name: entry.low for entry in spec.quality}
-    for entry in quality:
-        if entry.name in options and directions.get(entry.name, entry.low) != entry.low:
-            log.warning("The recipe was made with --quality %s, which is the other direction.", options[entry.name])
+        if used[n] and entries[n] >= 0 and given[n] >= 0 and spec.quality[given[n]].low != quality[n].low:
+            raise QuadmixError(
+                f"The recipe was made with --quality {option}, and the other direction would select the worst "
+                'documents. Give the same direction, or change the recipe\'s "columns" if this corpus\'s score is reversed.'
+            )
     if spec.preset is None and spec.domain in (None, saved["domain"]):
         spec = replace(spec, domain=saved["domain"], preset=saved["preset"])
     return replace(spec, text=text or saved["text"] or spec.text, quality=spec.quality or tuple(quality))

@@ -17,7 +17,7 @@ from quadmix.defaults import MANIFEST
 from quadmix.errors import QuadmixError
 from quadmix.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
 
-VERSION = 1
+VERSION = 2
 CONTAMINATED = "_contaminated.json"
 _DATASET = "dataset"  # the kind of output, where a manifest names no other
 _WORK = ".quadmix-work"

@@ -10,8 +10,10 @@ import numpy as np
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset import folder as folders
 from quadmix.dataset.columns import columns_of
+from quadmix.dataset.domains import match_corpus
 from quadmix.dataset.formats import find_format
 from quadmix.dataset.shards import Task, write_shards
+from quadmix.dataset.targets import tokenizer_record
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.messages import listed
@@ -41,10 +43,16 @@ def write_dataset(
     tokens: int | None,
     format: str = "parquet",
     seed: int = 0,
+    decontaminated: bool = False,
 ) -> dict[str, Any]:
-    """Write the recipe's selection, at a budget of `tokens` or as it stands. Returns the manifest, with `path`."""
+    """Write the recipe's selection, at a budget of `tokens` or as it stands. Returns the manifest, with `path`.
+
+    `decontaminated` says that the index leaves out what overlaps the recipe's targets.
+    """
     folder, chosen_format = Path(folder).absolute(), find_format(format)
-    recipe = replace(recipe.match(index.domains, index.criteria), columns=columns_of(index.spec))
+    recipe = match_corpus(recipe, index, tokens)
+    recipe = replace(recipe, columns=columns_of(index.spec), tokenizer=tokenizer_record(index.tokenizer))
+    checked = [target.name for target in recipe.targets if decontaminated]
     if tokens is not None:
         check_budget(int(index.domain_tokens.sum()), tokens, recipe.max_repeats)
     settings = {
@@ -54,6 +62,7 @@ def write_dataset(
         "seed": seed,
         "budget": tokens,
         "skipped_shards": index.spec.skipped_shards,
+        "decontamination": {"checked": bool(checked), "targets": checked},
     }
     if chosen_format.content == "tokens":
         settings["end_of_text"] = load_tokenizer(index.tokenizer).end_of_text

@@ -32,5 +32,5 @@ def gather_evidence(lab: Lab, chosen: Recipe, verdict: dict[str, Any], manifest:
         "recipe": manifest["recipe"],
         "rivals": rivals,
         "gains": gains_by_group(losses(verdict["chosen"]), [losses(rival) for rival in rivals], held_out),
-        "contamination": {"checked": lab.settings.decontaminate, "words": WORDS},
+        "contamination": manifest["decontamination"] | {"words": WORDS},
     } | folder.remember(fingerprint(VERSION, "census", manifest["key"]), census)

@@ -23,7 +23,7 @@ from quadmix.storage import (
 from quadmix.valset.store import SUFFIX, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 
-VERSION = 1
+VERSION = 2
 DESCRIPTION, RESULT, RECIPE, HELD_OUT = "run.json", "result.json", "recipe.json", "held_out_ids.json"
 _SIGNATURES = dict.fromkeys((DESCRIPTION, RESULT, EVIDENCE), b'"quadmix_run"') | {PAGE: b"<title>quadmix report"}
 
@@ -65,8 +65,11 @@ class RunFolder:
         return self.path / "steps" / f"{key}.json"
 
     def adopt_proxies(self, other: "RunFolder") -> None:
-        """Files are replaced and never changed in place, so two runs can share them as hard links."""
-        for source in other.path.glob("proxies/*/[!.]*"):
+        """Files are replaced and never changed in place, so two runs can share them as hard links.
+
+        The sets that the proxies were scored on come too: they tell a later `rescore` which items have been seen.
+        """
+        for source in [*other.path.glob("proxies/*/[!.]*"), *other.path.glob("valsets/[!.]*")]:
             if source.is_file() and not (target := self.path / source.relative_to(other.path)).exists():
                 try:
                     target.parent.mkdir(parents=True, exist_ok=True)
@@ -135,7 +138,7 @@ class RunFolder:
             for name in (RESULT, PAGE):  # neither may outlast the dataset that it describes
                 (self.path / name).unlink(missing_ok=True)
             remove_tree(self.scratch)
-            for pattern in ("steps", "valsets", "pools/*/", "proxies/*/"):
+            for pattern in ("steps", "valsets", "targets", "pools/*/", "proxies/*/"):
                 for folder in self.path.glob(pattern):
                     remove_partials(folder)
             for path in self.path.glob("proxies/*/.tmp??????"):  # the partial files of safetensors

@@ -8,8 +8,11 @@ import orjson
 
 from quadmix.corpus.index import CorpusIndex, index_corpus
 from quadmix.corpus.spec import CorpusSpec
+from quadmix.dataset.targets import Protected, protect
 from quadmix.dataset.write import check_output, write_dataset
+from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.experiment.earlier import Earlier
 from quadmix.experiment.estimate import estimate_cost
 from quadmix.experiment.evidence import gather_evidence
 from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT, RunFolder
@@ -27,9 +30,12 @@ from quadmix.storage import fingerprint, to_json
 from quadmix.tokenizer import load_tokenizer
 
 
-class Earlier(NamedTuple):
-    folder: RunFolder
-    result: dict[str, Any]
+class Job(NamedTuple):
+    """A run that is checked and ready to start."""
+
+    lab: Lab
+    protected: Protected
+    earlier: Earlier | None  # the run whose proxies take the place of a new search
 
 
 def corpus_key(index: CorpusIndex) -> str:
@@ -37,7 +43,7 @@ def corpus_key(index: CorpusIndex) -> str:
     return fingerprint([(str(part.identity), part.shard.size, part.stop) for part in index.parts if part.last])
 
 
-def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str) -> Lab:
+def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str, earlier: Earlier | None = None) -> Job:
     """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
     folder.check()
     check_output(folder.path / "dataset", settings.format, settings.tokenizer)
@@ -45,7 +51,16 @@ def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor:
         parse_size(size)
     scale = scale_for(settings, device)
     target = load_target(settings, scale)
-    index = index_corpus(corpus, executor, tokenizer=settings.tokenizer, avoid=target.avoid)
+    carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
+    protected = protect(vars(settings) | {"num_samples_per_task": target.cap}, settings.tokenizer, *carried)
+    avoid = protected.avoid if settings.decontaminate else []
+    index = index_corpus(corpus, executor, tokenizer=settings.tokenizer, avoid=avoid)
+    if earlier:
+        if earlier.description["corpus_key"] != corpus_key(index):
+            raise QuadmixError(
+                f"The corpus has changed since the proxies in {earlier.folder.path} were trained. Start a new run."
+            )
+        target = earlier.without_seen(target, settings)
     totals = int(index.domain_documents.sum()), int(index.domain_tokens.sum())
     plan = make_plan(settings, scale, *totals, load_tokenizer(settings.tokenizer).vocab_size)
     supply = index.domain_tokens / plan.tokens
@@ -54,18 +69,19 @@ def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor:
     # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
     sizes = {"proxy": plan.search_proxy.preset, "proxy_tokens": plan.search_proxy.tokens, "proxies": plan.proxies}
     settings = replace(settings, tokens=plan.tokens, **sizes)  # type: ignore[arg-type]
-    return Lab(settings, plan, space, target, index, folder, executor, device)
+    return Job(Lab(settings, plan, space, target, index, folder, executor, device), protected, earlier)
 
 
-def dry_run(lab: Lab) -> dict[str, Any]:
-    return _describe(lab) | {"estimate": estimate_cost(lab)}
+def dry_run(job: Job) -> dict[str, Any]:
+    return _describe(job) | {"estimate": estimate_cost(job.lab)}
 
 
-def conduct(lab: Lab, earlier: Earlier | None = None, commands: Sequence[str] = ()) -> dict[str, Any]:
-    """Do what the folder lacks. With an `earlier` run, its proxies take the place of a new search.
+def conduct(job: Job, commands: Sequence[str] = ()) -> dict[str, Any]:
+    """Search, hold the verdict, and write the dataset and the report. Finished work in the folder is reused.
 
     `commands` are the shell commands that the report gives to reproduce the run.
     """
+    lab, protected, earlier = job
     folder, plan, settings = lab.folder, lab.plan, lab.settings
     before = earlier.result if earlier else None
     corpus = {"corpus": lab.index.spec.to_json(), "corpus_key": corpus_key(lab.index)}
@@ -77,18 +93,20 @@ def conduct(lab: Lab, earlier: Earlier | None = None, commands: Sequence[str] = 
         )
         if earlier:
             folder.adopt_proxies(earlier.folder)
+        protected.keep_in(folder.path)
         held_out = folder.hand_out(HELD_OUT, lab.target.clean_ids)
         contenders, search = lab.search(before["search"] if before else None)
         chosen, verdict = lab.verdict(contenders)
         verdict["summary"] += _divergence_note(search["diverged"], verdict["diverged"])
 
         options: dict[str, Any] = {"tokens": plan.tokens, "format": settings.format, "seed": settings.seed}
+        options["decontaminated"], chosen = settings.decontaminate, replace(chosen, targets=protected.records)
         written = write_dataset(lab.index, chosen, folder.path / "dataset", lab.executor, **options)
         recipe = folder.hand_out(RECIPE, Recipe.from_json(written["recipe"]).to_json())
         paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / PAGE, "held_out_ids": held_out}
         result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
         result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
-        result |= _describe(lab)
+        result |= _describe(job)
         origin = {"commands": list(commands), "rescored_from": before["val_set"]["name"] if before else None}
         evidence = folder.write(EVIDENCE, origin | gather_evidence(lab, chosen, verdict, written))
         folder.check_own(PAGE)
@@ -113,7 +131,9 @@ def _with_shares(domains: dict[str, dict[str, int]]) -> dict[str, dict[str, floa
     }
 
 
-def _describe(lab: Lab) -> dict[str, Any]:
+def _describe(job: Job) -> dict[str, Any]:
+    lab = job.lab
+    checked = [record.name for record in job.protected.records if lab.settings.decontaminate]
     index, plan, target = lab.index, lab.plan, lab.target
     proxies = {name: getattr(plan, name).preset for name in ("search_proxy", "verdict_proxy")}
     return {
@@ -134,6 +154,7 @@ def _describe(lab: Lab) -> dict[str, Any]:
             "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
             "skipped_shards": index.spec.skipped_shards,
         },
+        "decontamination": {"checked": bool(checked), "targets": checked},
         "val_set": {
             "name": target.search.metadata["name"],
             "strategy": next(iter(target.strategies)),

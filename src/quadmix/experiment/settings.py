@@ -5,6 +5,7 @@ from pathlib import Path
 
 from quadmix import defaults
 from quadmix.errors import QuadmixError
+from quadmix.messages import without_secrets
 from quadmix.names import Names, each_once
 from quadmix.proxy.presets import preset
 from quadmix.search.limits import NamedValues
@@ -58,10 +59,10 @@ class Settings:
             )
 
     def anchored(self) -> "Settings":
-        """With local files named by absolute path, so that saved settings work from any folder."""
+        """With local files named by absolute path, so that saved settings work from any folder, and no secrets."""
 
         def anchor(name: str | Path) -> str:
-            return str(Path(name).absolute() if Path(name).exists() else name)
+            return str(Path(name).absolute() if Path(name).exists() else without_secrets(str(name)))
 
         return replace(
             self,

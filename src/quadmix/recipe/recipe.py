@@ -1,26 +1,28 @@
 """A recipe, its file, and how it is matched to a corpus by name."""
 
-import json
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from numbers import Real
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix import defaults, input_limits, spreadsheet
+from quadmix import defaults, input_limits
+from quadmix.corpus.scan import MISSING_DOMAIN
 from quadmix.errors import QuadmixError
-from quadmix.messages import listed
+from quadmix.messages import first_few, listed
 from quadmix.names import folded
 from quadmix.progress import log
+from quadmix.recipe.equations import sampling_curve
+from quadmix.recipe.fields import as_fields, as_number, as_object, check_keys, read_strictly
+from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, target_records
 from quadmix.storage import read_json, write_json
 
-VERSION = 1
-_KEYS = {"version", "columns", "max_repeats", "scale_epsilon", "domains"}
+VERSION = 2
+_KEYS = ("version", "columns", "tokenizer", "targets", "max_repeats", "scale_epsilon", "other_domains", "domains")
+_COLUMN_KEYS = ("text", "domain", "preset", "quality")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _SYMBOLS = {"steepness": "lambda", "threshold": "omega", "boost": "eta", "floor": "epsilon"}
 
@@ -37,6 +39,10 @@ class Recipe:
     max_repeats: float = defaults.MAX_REPEATS
     scale_floor: bool = False  # the budget's factor multiplies every ε as well as every ω
     columns: Mapping[str, Any] = field(default_factory=dict)  # the column options of the corpus it was made for
+    other_domains: str | None = None  # what a domain that it does not name gets: drop or random. None refuses
+    targets: tuple[TargetRecord, ...] = ()  # the validation sets that its datasets must not overlap
+    tokenizer: TokenizerRecord | None = None
+    folder: Path | None = None  # where its file lies; a run keeps its targets' text there
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "domains", tuple(self.domains))
@@ -51,17 +57,21 @@ class Recipe:
             object.__setattr__(self, name, values)
         if not 1 <= self.max_repeats < np.inf:
             raise QuadmixError(f"max_repeats is {self.max_repeats}. Give a number, 1 or more.")
+        if self.other_domains not in (None, "drop", "random"):
+            raise QuadmixError(f"other_domains is {self.other_domains!r}. Give drop or random.")
 
     @property
     def curves(self) -> NDArray[np.float64]:
         """λ, ω, η and ε as rows, [4, domains], in the order that `sampling_curve` takes them."""
         return np.array([self.steepness, self.threshold, self.boost, self.floor])
 
-    def match(self, domains: Sequence[str], criteria: Sequence[str]) -> "Recipe":
-        """This recipe over a corpus's domains and criteria. A domain that it does not name gets nothing."""
+    def match(
+        self, domains: Sequence[str], criteria: Sequence[str], domain_tokens: NDArray[np.int64] | None = None
+    ) -> "Recipe":
+        """This recipe over a corpus's domains and criteria. Without `domain_tokens`, domains count as equally large."""
         if (self.domains, self.criteria) == (tuple(domains), tuple(criteria)):
             return self
-        rows, columns = _places(self.domains, domains), _places(self.criteria, criteria)
+        rows, columns = places(self.domains, domains), places(self.criteria, criteria)
         used = self.weights.sum(axis=0) > 0
         if lacking := [name for n, name in enumerate(self.criteria) if used[n] and n not in columns]:
             raise QuadmixError(
@@ -73,14 +83,34 @@ class Recipe:
                 f"None of the recipe's domains ({listed(self.domains)}) is in the corpus, which has "
                 f"{listed(domains)}. Name the domain column with --domain or --preset."
             )
-        if absent := [name for m, name in enumerate(self.domains) if m not in rows]:
+        unnamed = np.array(rows) < 0
+        others = [domains[m] for m in np.flatnonzero(unnamed)]
+        if others and self.other_domains is None:
+            share = "" if domain_tokens is None else f", {np.average(unnamed, weights=domain_tokens):.1%} of its tokens"
+            raise QuadmixError(
+                f"The recipe does not say what these domains of the corpus get{share}: {first_few(others)}. Add them "
+                "to it, or give --other-domains drop to leave them out, or --other-domains random to keep their share."
+            )
+        kept = (self.threshold > 0) | (self.floor > 0)
+        if absent := [name for m, name in enumerate(self.domains) if kept[m] and m not in rows]:
             log.warning("The corpus has no documents in these domains of the recipe: %s.", listed(absent))
-        if unnamed := [name for name, m in zip(domains, rows, strict=True) if m < 0]:
-            log.warning("The recipe does not name these domains, so they are left out: %s.", listed(unnamed))
         # Place −1 reads the zeros that pad the end.
         weights = np.pad(self.weights, (0, 1))[rows][:, columns]
         curves: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS}
+        if others and self.other_domains == "random":
+            sizes = None if domain_tokens is None else domain_tokens[~unnamed]
+            rate = np.average([self._rate(m) for m in rows if m >= 0], weights=sizes)
+            # With no weights the ranks are random. ω takes each document once at most, so ε gives the whole copies.
+            curves["floor"][unnamed] = whole = max(np.ceil(rate) - 1, 0)
+            curves["threshold"][unnamed] = rate - whole
         return replace(self, domains=tuple(domains), criteria=tuple(criteria), weights=weights, **curves)
+
+    def _rate(self, m: int) -> float:
+        """Expected copies of a token of domain `m`, whose ranks are uniform."""
+        steepness, threshold, boost, floor = self.curves[:, m]
+        top = min(threshold, 1)
+        copies = sampling_curve(np.linspace(0, top, 1000), steepness, threshold, boost, floor, self.max_repeats)
+        return float(top * copies.mean() + (1 - top) * min(floor, self.max_repeats))
 
     def to_json(self) -> dict[str, Any]:
         domains = {
@@ -89,44 +119,54 @@ class Recipe:
             for m, domain in enumerate(self.domains)
         }
         settings = {"max_repeats": self.max_repeats, "scale_epsilon": bool(self.scale_floor)}
-        return {"version": VERSION, "columns": dict(self.columns), **settings, "domains": domains}
+        origin = {"tokenizer": self.tokenizer and asdict(self.tokenizer), "targets": list(map(asdict, self.targets))}
+        given = {name: value for name, value in (origin | {"other_domains": self.other_domains}).items() if value}
+        return {"version": VERSION, "columns": dict(self.columns), **given, **settings, "domains": domains}
 
     @classmethod
     def from_json(cls, stored: Any) -> "Recipe":
         """Read what `to_json` gives, or the reference implementation's `optimal_parameters.json`."""
-        stored = _fields(stored, "The recipe")
+        stored = as_fields(stored, "The recipe")
         if "sampling_params" in stored:
             stored = _from_reference(stored)
-        if _number(stored.get("version", VERSION), "version") > VERSION:
+        if as_number(stored.get("version", VERSION), "version") > VERSION:
             raise QuadmixError(f"The recipe has version {stored['version']}, newer than {VERSION}. Upgrade quadmix.")
         if "domains" not in stored:
             raise QuadmixError('This is not a recipe: it has neither "domains" nor "sampling_params".')
-        if unknown := sorted(stored.keys() - _KEYS):  # a misspelt setting must not pass for its default
-            log.warning("The recipe has keys that mean nothing and are ignored: %s.", listed(unknown))
-        domains = {name: _fields(entry, f"Domain {name!r}") for name, entry in _named(stored["domains"], "domains")}
+        check_keys(stored, "The recipe", _KEYS)
+        domains = {
+            name: as_fields(entry, f"Domain {name!r}", ("alpha", *_SYMBOLS.values()))
+            for name, entry in as_object(stored["domains"], "domains").items()
+        }
         if not domains:
             raise QuadmixError("The recipe names no domain. Add one.")
         _check_count(len(domains), input_limits.LABELS, "domains")
-        alphas = {name: dict(_named(entry.get("alpha"), f"alpha of {name!r}")) for name, entry in domains.items()}
+        alphas = {name: as_object(entry.get("alpha"), f"alpha of {name!r}") for name, entry in domains.items()}
         criteria = tuple(dict.fromkeys(criterion for alpha in alphas.values() for criterion in alpha))
         _check_count(len(criteria), input_limits.CRITERIA, "criteria")
         weights = [
-            [_number(alpha.get(criterion, 0), f"alpha of domain {name!r} for {criterion!r}") for criterion in criteria]
+            [as_number(alpha.get(criterion, 0), f"alpha of domain {name!r} for {criterion!r}") for criterion in criteria]
             for name, alpha in alphas.items()
         ]
         curves: dict[str, Any] = {
-            part: [_number(entry.get(symbol), f"{symbol} of domain {name!r}") for name, entry in domains.items()]
+            part: [as_number(entry.get(symbol), f"{symbol} of domain {name!r}") for name, entry in domains.items()]
             for part, symbol in _SYMBOLS.items()
         }
         if (scale_floor := _TRUTHS.get(str(stored.get("scale_epsilon", False)).strip().lower())) is None:
             raise QuadmixError(f"scale_epsilon is {stored['scale_epsilon']!r}. Give true or false.")
+        if not isinstance(targets := stored.get("targets", []), list):
+            raise QuadmixError("targets is not a JSON list. Give a list of validation sets.")
+        tokenizer = stored.get("tokenizer")
         return cls(
             tuple(domains),
             criteria,
             np.array(weights),
-            max_repeats=_number(stored.get("max_repeats", defaults.MAX_REPEATS), "max_repeats"),
+            max_repeats=as_number(stored.get("max_repeats", defaults.MAX_REPEATS), "max_repeats"),
             scale_floor=scale_floor,
-            columns=_fields(stored.get("columns", {}), "columns"),
+            columns=as_fields(stored.get("columns", {}), "columns", _COLUMN_KEYS),
+            other_domains=stored.get("other_domains"),
+            targets=tuple(read_record(TargetRecord, target, "A target") for target in targets),
+            tokenizer=None if tokenizer is None else read_record(TokenizerRecord, tokenizer, "tokenizer"),
             **curves,
         )
 
@@ -136,35 +176,41 @@ def save_recipe(recipe: Recipe, path: Path) -> None:
 
 
 def load_recipe(path: Path) -> Recipe:
+    """The recipe in a file, with what the files beside it say of the run that wrote it."""
+    folder = Path(path).resolve().parent
     try:
-        recipe = Recipe.from_json(stored := _read(Path(path)))
+        recipe = replace(Recipe.from_json(stored := read_strictly(Path(path))), folder=folder)
+        stored = as_fields(stored, "The recipe")
+        if "sampling_params" in stored:
+            _check_normaliser(folder / "pipeline_summary.json")
+        elif as_number(stored.get("version", VERSION), "version") < 2 and (folder / "run.json").is_file():
+            return _with_run_settings(recipe, read_json(folder / "run.json"))
     except QuadmixError as error:
         raise QuadmixError(f"{path}: {error}") from None
-    with suppress(QuadmixError, KeyError, TypeError):  # the reference records its normaliser in another file
-        normaliser = read_json(Path(path).with_name("pipeline_summary.json"))["config"]["normalizer"]
-        if "sampling_params" in stored and normaliser not in ("rank", "unknown"):
-            log.warning("%s was fitted on scores normalised by %r. Here they become percentiles.", path, normaliser)
     return recipe
 
 
-def _read(path: Path) -> Any:
-    """Unlike `read_json`, this sees a key that is given twice, and reads the NaN that Python writes."""
+def _with_run_settings(recipe: Recipe, run: Any) -> Recipe:
+    """Version 1 left a run's target and tokenizer to its `run.json`."""
+    if not isinstance(run, dict) or "quadmix_run" not in run:
+        return recipe
     try:
-        with path.open("rb") as file:
-            data = file.read(input_limits.ROW_BYTES + 1)
-        input_limits.check_size(len(data), "it")
-        input_limits.check_json_depth(data)
-        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_each_key_once)
-    except FileNotFoundError:
-        raise QuadmixError("The file does not exist. Check the path.") from None
-    except (OSError, ValueError) as error:
-        raise QuadmixError(f"The file cannot be read as UTF-8 JSON ({error}). Mend or replace it.") from None
+        targets, tokenizer = target_records(run["settings"]), TokenizerRecord(run["settings"]["tokenizer"])
+    except (KeyError, TypeError):
+        raise QuadmixError("The run.json beside it, which names its target, is damaged. Restore it.") from None
+    return replace(recipe, targets=recipe.targets or tuple(targets), tokenizer=recipe.tokenizer or tokenizer)
 
 
-def _each_key_once(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
-    if len(fields := dict(pairs)) < len(pairs):
-        raise QuadmixError(f"{Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice. Remove one.")
-    return fields
+def _check_normaliser(summary: Path) -> None:
+    """The reference records its normaliser in a file of its own. The weights mean something else on another scale."""
+    normaliser = None
+    with suppress(KeyError, TypeError):
+        normaliser = read_json(summary)["config"]["normalizer"] if summary.exists() else None
+    if normaliser not in (None, "rank", "unknown"):
+        raise QuadmixError(
+            f"It was fitted on scores normalised by {normaliser!r}, says {summary.name}, but here scores become "
+            "percentiles. Fit it again with the rank normaliser, or with `quadmix run`."
+        )
 
 
 def _check_count(count: int, limit: int, what: str) -> None:
@@ -173,34 +219,20 @@ def _check_count(count: int, limit: int, what: str) -> None:
 
 
 def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
-    weights = dict(_named(stored.get("quality_weights"), "quality_weights"))
-    curves = dict(_named(stored["sampling_params"], "sampling_params"))
+    check_keys(stored, "The recipe", ("quality_weights", "sampling_params", "other_domains"))
+    weights = as_object(stored.get("quality_weights"), "quality_weights")
+    curves = as_object(stored["sampling_params"], "sampling_params")
     if odd := sorted(weights.keys() ^ curves.keys()):
         raise QuadmixError(f"{listed(odd)} must be in both quality_weights and sampling_params. Add what is missing.")
-    return {"domains": {name: _fields(curves[name], name) | {"alpha": weights[name]} for name in curves}}
+    domains = {
+        name: as_fields(curves[name], f"Domain {name!r}", _SYMBOLS.values()) | {"alpha": weights[name]} for name in curves
+    }
+    if domains:  # the reference drops the documents that have no domain
+        domains.setdefault(MISSING_DOMAIN, {"alpha": {}} | dict.fromkeys(_SYMBOLS.values(), 0))
+    return {"domains": domains, "other_domains": stored.get("other_domains")}
 
 
-def _named(value: Any, what: str) -> list[tuple[str, Any]]:
-    if not isinstance(value, Mapping):
-        raise QuadmixError(f"{what} is missing or is not a JSON object. Give an object keyed by name.")
-    return list(value.items())
-
-
-def _fields(value: Any, what: str) -> dict[str, Any]:
-    return _each_key_once([(name.strip().lower(), entry) for name, entry in _named(value, what)])
-
-
-def _number(value: Any, what: str) -> float:
-    if isinstance(value, str):
-        number = spreadsheet.parse_numbers([value], spreadsheet.shows_decimal_commas([value]))[0]
-    else:
-        number = float(str(value)) if isinstance(value, Real) and not isinstance(value, bool) else None
-    if number is None:
-        raise QuadmixError(f"{what} is {'missing' if value is None else repr(value)}. Give a number, such as 0.5.")
-    return number
-
-
-def _places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Where each wanted name is in `known`, or −1. Letter case counts only where it tells two names apart."""
     exact, taken = {name: place for place, name in enumerate(known)}, set(wanted)
     loose = {folded(name): place for name, place in exact.items() if name not in taken}

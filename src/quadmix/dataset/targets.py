@@ -1,0 +1,128 @@
+"""Finding a recipe's targets and tokenizer again, so that a dataset never holds the items it was chosen to resemble."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from quadmix import defaults
+from quadmix.errors import QuadmixError
+from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.targets import TargetRecord, TokenizerRecord, target_records
+from quadmix.storage import fingerprint, read_json, write_json
+from quadmix.tokenizer import load_tokenizer
+
+FOLDER = "targets"  # beside a run's recipe. Never in a dataset, where a trainer might read it
+
+
+class Protected(NamedTuple):
+    """Targets, and the text of those that were loaded, by fingerprint."""
+
+    records: tuple[TargetRecord, ...]
+    texts: dict[str, list[str]]
+
+    @property
+    def avoid(self) -> list[str]:
+        return [text for key in sorted(self.texts) for text in self.texts[key]]
+
+    def keep_in(self, folder: Path) -> None:
+        """Save the text in a run's folder, which then needs no other file to protect its targets."""
+        for key, texts in self.texts.items():
+            write_json(folder / FOLDER / f"{key}.json", texts)
+
+
+def protect(
+    options: Mapping[str, Any], tokenizer: str, earlier: Sequence[TargetRecord] = (), folder: Path | None = None
+) -> Protected:
+    """The `earlier` targets of a recipe that lies in `folder`, and the sets that a command's `options` name.
+
+    `options` has `val_set`, `eval_bundle`, `val_source`, `seed` and `decontaminate`. Without decontamination, an
+    earlier target that cannot be found is passed on as it was recorded.
+    """
+    named = [_load(record, tokenizer) for record in target_records(options)]
+    found, lost = [], []
+    for record in earlier:
+        try:
+            found.append(_find(record, named, options, tokenizer, folder))
+        except QuadmixError:
+            if options["decontaminate"]:
+                raise
+            lost.append(record)
+    # A set that is named again takes the place of its old record, whose path may be stale.
+    records = {record.fingerprint: record for record, _ in found + named}
+    return Protected((*lost, *records.values()), {str(record.fingerprint): texts for record, texts in found + named})
+
+
+def protect_sample(recipe: Recipe, options: Mapping[str, Any], tokenizer: str) -> Protected:
+    """What `sample` keeps out. Targets are read with the recipe's own tokenizer where it is at hand."""
+    if not options["decontaminate"]:
+        if options["val_set"]:
+            raise QuadmixError("--val-set names text to keep out, and --no-decontaminate keeps all. Give only one.")
+        return Protected(recipe.targets, {})
+    if recipe.tokenizer and recipe.tokenizer.name != tokenizer:
+        with suppress(QuadmixError):
+            tokenizer = choose_tokenizer(recipe, None)
+    return protect(options, tokenizer, recipe.targets, recipe.folder)
+
+
+def choose_tokenizer(recipe: Recipe, given: str | None) -> str:
+    """The user's tokenizer, else the recipe's, else the default."""
+    if given or not recipe.tokenizer:
+        return given or defaults.TOKENIZER
+    try:
+        found = tokenizer_record(recipe.tokenizer.name)
+    except QuadmixError as error:
+        raise QuadmixError(f"The recipe was made with a tokenizer that is not at hand. {error}") from error
+    if recipe.tokenizer.fingerprint not in (None, found.fingerprint):
+        raise QuadmixError(
+            f"The tokenizer {found.name} has changed since the recipe was made. Name the one to use with --tokenizer."
+        )
+    return recipe.tokenizer.name
+
+
+def tokenizer_record(name: str) -> TokenizerRecord:
+    tokenizer = load_tokenizer(name)
+    return TokenizerRecord(tokenizer.name, tokenizer.fingerprint)
+
+
+_Loaded = tuple[TargetRecord, list[str]]
+
+
+def _load(record: TargetRecord, tokenizer: str) -> _Loaded:
+    from quadmix.valset.load import protected_texts  # a recipe without targets need not import the readers
+
+    options = {name: value for name, value in vars(record).items() if value is not None}
+    options.pop("fingerprint", None)
+    texts = sorted(protected_texts(options.pop("name"), tokenizer=tokenizer, **options))
+    return replace(record, fingerprint=fingerprint(texts)), texts
+
+
+def _find(
+    record: TargetRecord, named: list[_Loaded], options: Mapping[str, Any], tokenizer: str, folder: Path | None
+) -> _Loaded:
+    """Among the sets that were named, else in the run's folder, else where the record or the options say."""
+    for other, texts in named:
+        # With no fingerprint, a file is known by its name alone. A named set also depends on its options.
+        moved = Path(other.name).name == Path(record.name).name != record.name and not Path(record.name).exists()
+        if other.fingerprint == record.fingerprint or (record.fingerprint is None and moved):
+            return other, texts
+    if folder and record.fingerprint:
+        with suppress(QuadmixError):  # absent or damaged
+            if fingerprint(texts := read_json(folder / FOLDER / f"{record.fingerprint}.json")) == record.fingerprint:
+                return record, texts
+    elsewhere = replace(record, source=options["val_source"] or record.source)
+    if record.name == "core" and (options["eval_bundle"] or any(other.name == "core" for other, _ in named)):
+        elsewhere = replace(elsewhere, eval_bundle=target_records({**options, "val_set": "core"})[0].eval_bundle)
+    fault = 'Its text is not what it was. To accept the change, remove the target\'s "fingerprint" from the recipe.'
+    for candidate in dict.fromkeys((record, elsewhere)):
+        try:
+            if record.fingerprint in (None, (loaded := _load(candidate, tokenizer))[0].fingerprint):
+                return loaded
+        except QuadmixError as error:
+            fault = str(error) if candidate == elsewhere else fault
+    raise QuadmixError(
+        f"The recipe was fitted to {record.name}, whose items must stay out of the dataset, but that set cannot be "
+        f"found as it was. {fault}\nPut it back, name a copy with --val-set or --eval-bundle, or use the recipe from "
+        "its run's folder. --no-decontaminate goes without the check."
+    )

@@ -1,0 +1,68 @@
+"""What `rescore` takes over from a finished run: its targets, and the items that its searches have seen."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from quadmix.errors import QuadmixError
+from quadmix.experiment.folder import DESCRIPTION, RunFolder
+from quadmix.experiment.settings import Settings
+from quadmix.experiment.target import Target
+from quadmix.messages import without_secrets
+from quadmix.overlap.matching import shared_runs
+from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.targets import TargetRecord, target_records
+from quadmix.reporting.page import EVIDENCE
+from quadmix.valset.load import load_uncapped
+from quadmix.valset.store import SUFFIX, read_valset
+
+
+@dataclass(frozen=True)
+class Earlier:
+    folder: RunFolder
+    result: dict[str, Any]
+    description: dict[str, Any]
+    targets: tuple[TargetRecord, ...]  # its own, and those of every run that it was rescored from
+    commands: list[str]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Earlier":
+        result, description, evidence = folder.read_finished(DESCRIPTION, EVIDENCE)
+        # The report's copy of the recipe, since the user may edit recipe.json. Version 1 records no targets.
+        targets = Recipe.from_json(evidence["recipe"]).targets or tuple(target_records(description["settings"]))
+        return cls(folder, result, description, targets, list(map(without_secrets, evidence["commands"])))
+
+    def without_seen(self, target: Target, settings: Settings) -> Target:
+        """`target`, less the held-out and clean items that an earlier search saw, whole or in part."""
+        # A search's proxy has a file of losses for each set that any search has scored it on.
+        proxies = (self.folder.proxy(key) for key in self.result["search"]["proxies"])
+        keys = {path.stem.removeprefix("losses-") for proxy in proxies for path in proxy.glob("losses-*.npy")}
+        keys -= {valset.fingerprint() for valset in target.strategies.values()}
+        files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
+        seen = {text for path in files for text in read_valset(path).with_metadata(tokenizer=settings.tokenizer).texts()}
+        if not (seen := seen - set(searched := target.search.texts())):
+            return target
+        options = {"eval_bundle": settings.eval_bundle, "source": settings.val_source, "seed": settings.seed}
+        whole = load_uncapped(settings.val_set, tokenizer=settings.tokenizer, **options)
+        ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
+        unclean = {name for name, shared in zip(ids, _shared(texts, seen, searched), strict=True) if shared}
+        held_out = target.held_out.take(np.flatnonzero([name not in unclean for name in target.held_out.ids()]))
+        if len(np.unique(held_out.passage)) < 2:
+            raise QuadmixError(
+                f"The search in {self.folder.path} has seen nearly all the items that this set holds out, so no "
+                "verdict can rest on them. Start a new run."
+            )
+        target.objective.task_weights(held_out)
+        return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name not in unclean])
+
+
+def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:
+    """Which texts are among `seen`, or share a run of words with one.
+
+    The split parts no items that share a run, except for a template. So runs of today's `searched` items do not count.
+    """
+    telling = np.setdiff1d(shared_runs(sorted(seen))[0], shared_runs(searched)[0])
+    hashes, ends = shared_runs(texts)
+    hits = np.diff(np.searchsorted(np.flatnonzero(np.isin(hashes, telling)), ends), prepend=0)
+    return [count > 0 or text in seen for count, text in zip(hits.tolist(), texts, strict=True)]
