@@ -70,7 +70,7 @@ def test_a_users_notes_stay(sample, tmp_path):
 
 def test_a_newer_manifest_is_refused(sample, tmp_path):
     sample()
-    (tmp_path / "out" / folder.MANIFEST).write_text('{"version": 2}')
+    (tmp_path / "out" / folder.MANIFEST).write_text('{"version": 3}')
     with pytest.raises(QuadmixError, match="newer quadmix"):
         sample()
 

@@ -37,9 +37,31 @@ def test_a_low_criterion_keeps_the_lowest_values(sample, recipe, documents):
     assert max(row["ppl"] for row in documents["meta"].take(ids(sample(recipe=best_tenth))).to_pylist()) < 0.2
 
 
-def test_the_other_direction_is_pointed_out(sample, recipe, caplog):
-    sample(recipe=replace(load_recipe(recipe), weights=[1, 0]), quality=["edu:low"])
-    assert "made with --quality edu, which is the other direction" in caplog.text
+def test_the_other_direction_is_refused(sample, recipe):
+    for quality in (["edu:low", "meta.ppl:low"], ["EDU:low", "meta.ppl:low"]):
+        with pytest.raises(QuadmixError, match="made with --quality edu, and the other direction"):
+            sample(quality=quality)
+
+
+def test_a_misspelt_criterion_in_the_columns_is_refused(sample, recipe):
+    with pytest.raises(QuadmixError, match="'pll'. Did you mean 'ppl'"):
+        sample(recipe=replace(load_recipe(recipe), columns={"domain": "source", "quality": {"pll": "meta.ppl:low"}}))
+
+
+@pytest.mark.parametrize("tokens", [None, "30k", "500k"])
+def test_domains_that_the_recipe_lacks_are_refused_or_keep_their_share(sample, tokens):
+    options = {"recipe": Recipe(("books",), ("edu",), 1, 20, 0.3, 1, 0.05), "domain": "source", "tokens": tokens}
+    with pytest.raises(QuadmixError, match=r"[89]\d\.\d% of its tokens: 'code', 'web'"):
+        sample(**options)
+    result = sample(other_domains="random", **options)
+    rates = [counts["tokens_after"] / counts["tokens_before"] for counts in result["domains"].values()]
+    assert rates == pytest.approx([np.mean(rates)] * 3, rel=0.08)
+    assert result["tokens"] == pytest.approx(result["budget"] or result["tokens"], rel=0.01)
+    assert max(ids(sample(other_domains="drop", **options | {"tokens": None}))) < 300
+
+
+def test_a_recipe_without_targets_says_that_nothing_was_checked(sample):
+    assert sample()["decontamination"] == {"checked": False, "targets": []}
 
 
 def test_the_references_file_applies_to_its_own_shards(sample, tmp_path):

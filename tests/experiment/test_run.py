@@ -64,9 +64,7 @@ def test_the_dataset_meets_the_budget_and_its_recipe_reproduces_it(finished, opt
     table = pq.read_table(finished["dataset"])
     recount = len(load_tokenizer(options["tokenizer"]).encode(table["text"].to_pylist())[0])
     assert recount == finished["tokens"] == pytest.approx(24_000, rel=0.01)
-    quadmix.sample(
-        options["corpus"], recipe=finished["recipe"], output=tmp_path / "again", tokenizer=options["tokenizer"]
-    )
+    quadmix.sample(options["corpus"], recipe=finished["recipe"], output=tmp_path / "again")
     assert pq.read_table(tmp_path / "again").equals(table)
 
 

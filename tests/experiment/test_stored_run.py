@@ -25,11 +25,23 @@ def test_its_report_is_written_again(run):
     assert f"{result['verdict']['arms']['random']['loss']:.3f}" in Path(result["report"]).read_text(encoding="utf-8")
 
 
-def test_its_recipe_selects_the_same_documents(run, tmp_path):
-    options = {"tokens": "2k", "tokenizer": str(run.parent / "tokenizer.json"), "output": tmp_path / "again"}
-    again = quadmix.sample(run.parent / "corpus.parquet", recipe=run / "recipe.json", **options)
+def test_its_recipe_selects_the_same_documents_with_its_target_and_tokenizer(run, tmp_path):
+    again = quadmix.sample(
+        run.parent / "corpus.parquet", recipe=run / "recipe.json", tokens="2k", output=tmp_path / "a"
+    )
     texts = (pq.read_table(folder)["text"].to_pylist() for folder in (again["path"], run / "dataset"))
     assert sorted(next(texts)) == sorted(next(texts))
+    assert again["tokenizer"] == str(run.parent / "tokenizer.json")
+    assert again["decontamination"] == {"checked": True, "targets": [str(run.parent / "target.jsonl")]}
+
+
+def test_its_moved_target_is_asked_for_and_its_dataset_is_replaced(run, tmp_path):
+    target = (run.parent / "target.jsonl").rename(tmp_path / "target.jsonl")
+    options = {"recipe": run / "recipe.json", "output": run / "dataset", "workers": 1}
+    with pytest.raises(QuadmixError, match="name a copy with --val-set"):
+        quadmix.sample(run.parent / "corpus.parquet", **options)
+    again = quadmix.sample(run.parent / "corpus.parquet", val_set=target, **options)
+    assert (again["version"], again["decontamination"]["targets"]) == (2, [str(target)])
 
 
 def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
@@ -42,6 +54,6 @@ def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
 
 
 def test_a_newer_version_is_refused(run):
-    (run / "result.json").write_text(json.dumps({"quadmix_run": 2}))
+    (run / "result.json").write_text(json.dumps({"quadmix_run": 3}))
     with pytest.raises(QuadmixError, match="newer quadmix"):
         quadmix.report(run)

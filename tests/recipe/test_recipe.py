@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -22,7 +23,7 @@ def test_version_1_opens_and_is_written_back(tmp_path):
     assert recipe.curves.tolist() == [[200, 10], [0.05, 1.5], [0.5, 1], [0.001, 0]]
     assert (recipe.max_repeats, recipe.scale_floor) == (3, True)
     save_recipe(recipe, tmp_path / "recipe.json")
-    assert json.loads((tmp_path / "recipe.json").read_text()) == json.loads(STORED.read_text())
+    assert json.loads((tmp_path / "recipe.json").read_text()) == json.loads(STORED.read_text()) | {"version": 2}
 
 
 def test_the_references_file_is_read_by_name_not_by_key_order():
@@ -31,24 +32,36 @@ def test_the_references_file_is_read_by_name_not_by_key_order():
     assert recipe.curves.tolist() == [[5, 1], [0.06, 0.02], [0.7, 0.3], [0.0008, 0.0004]]
 
 
-@pytest.mark.parametrize("normaliser", ["rank", "zscore"])
-def test_another_normaliser_in_the_references_run_is_named(tmp_path, caplog, normaliser):
+def test_another_normaliser_in_the_references_run_is_refused(tmp_path):
     (tmp_path / "optimal_parameters.json").write_text(json.dumps(REFERENCE))
-    (tmp_path / "pipeline_summary.json").write_text(json.dumps({"config": {"normalizer": normaliser}}))
-    load_recipe(tmp_path / "optimal_parameters.json")
-    assert (normaliser in caplog.text) == (normaliser != "rank")
+    (tmp_path / "pipeline_summary.json").write_text(json.dumps({"config": {"normalizer": "rank"}}))
+    assert load_recipe(tmp_path / "optimal_parameters.json").threshold[0] == 0.02
+    (tmp_path / "pipeline_summary.json").write_text(json.dumps({"config": {"normalizer": "zscore"}}))
+    with pytest.raises(QuadmixError, match="normalised by 'zscore'"):
+        load_recipe(tmp_path / "optimal_parameters.json")
+
+
+def test_the_references_file_drops_documents_without_a_domain_and_no_others():
+    recipe = Recipe.from_json(REFERENCE)
+    assert recipe.match(["(missing)", "History"], ["dclm", "english"]).curves[:, 0].tolist() == [0] * 4
+    with pytest.raises(QuadmixError, match="'Mathematics'"):
+        recipe.match(["Mathematics", "History"], ["dclm", "english"])
+    with pytest.raises(QuadmixError, match="unknown key 'normalizer'"):
+        Recipe.from_json(REFERENCE | {"normalizer": "zscore"})
 
 
 def test_domains_that_only_one_side_has_are_named(caplog):
-    recipe = load_recipe(STORED).match(["code", "Web"], ["PPL", "edu"])
+    with pytest.raises(QuadmixError, match=r"'code', '\(missing\)'.*--other-domains"):
+        load_recipe(STORED).match(["code", "Web", "(missing)"], ["PPL", "edu"])
+    recipe = replace(load_recipe(STORED), other_domains="drop").match(["code", "Web"], ["PPL", "edu"])
     assert recipe.threshold.tolist() == [0, 0.05]
     assert recipe.weights.tolist() == [[0, 0], [0.25, 0.75]]
     assert "no documents in these domains of the recipe: 'books'" in caplog.text
-    assert "left out: 'code'" in caplog.text
 
 
 def test_names_that_differ_in_case_alone_stay_apart():
-    assert load_recipe(STORED).match(["WEB", "web"], ["edu", "ppl"]).threshold.tolist() == [0, 0.05]
+    recipe = replace(load_recipe(STORED), other_domains="drop")
+    assert recipe.match(["WEB", "web"], ["edu", "ppl"]).threshold.tolist() == [0, 0.05]
 
 
 def test_a_corpus_that_does_not_fit_is_refused():
@@ -67,7 +80,7 @@ def test_a_file_as_people_save_it_gives_the_same_recipe(tmp_path):
 
 def test_a_newer_version_is_refused_whatever_else_has_changed():
     with pytest.raises(QuadmixError, match="Upgrade quadmix"):
-        Recipe.from_json({"version": 2, "mixture": []})
+        Recipe.from_json({"version": 3, "mixture": []})
 
 
 def test_an_accent_that_is_stored_apart_from_its_letter_names_the_same_domain():
@@ -75,15 +88,19 @@ def test_an_accent_that_is_stored_apart_from_its_letter_names_the_same_domain():
     assert recipe.match(["médecine"], ["edu", "ppl"]).threshold.tolist() == [1.5]
 
 
-def test_a_misspelt_setting_is_named(caplog):
-    Recipe.from_json(json.loads(STORED.read_text()) | {"max-repeats": 2})
-    assert "'max-repeats'" in caplog.text
-
-
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ('"version": 1', '"version": 2', "newer"),
+        ('"version": 1', '"version": 3', "newer"),
+        ('"max_repeats"', '"max-repeats"', "'max-repeats'. Did you mean 'max_repeats'"),
+        ('"omega": 0.05', '"omega": 0.05, "epsilom": 1', "'web'.*'epsilom'. Did you mean 'epsilon'"),
+        ('"quality"', '"qualities"', "'qualities'. Did you mean 'quality'"),
+        ('"version": 1', '"targets": [{"name": "core", "sed": 1}]', "'sed'. Did you mean 'seed'"),
+        ('"version": 1', '"targets": [{"name": "core", "fingerprint": "../x"}]', "damaged fingerprint"),
+        ('"version": 1', '"targets": [{"seed": 1}]', "name None"),
+        ('"version": 1', '"targets": "core"', "not a JSON list"),
+        ('"version": 1', '"tokenizer": {"nme": "gpt2"}', "Did you mean 'name'"),
+        ('"version": 1', '"other_domains": "keep"', "drop or random"),
         ('"omega": 0.05, ', "", "omega of domain 'web' is missing"),
         ('"omega": 0.05', '"omega": "1,050"', "omega of domain 'web' is '1,050'"),
         ('"omega": 0.05', '"omega": NaN', "omega of domain 'web' is nan"),

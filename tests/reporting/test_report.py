@@ -218,7 +218,7 @@ def test_weaknesses_of_a_run_are_stated(finished, moved):
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "no finished run"), ('{"quadmix_run": 2}', "newer"), ('{"quadmix_run": 1}', "damaged"), ("{", "JSON")],
+    [(None, "no finished run"), ('{"quadmix_run": 3}', "newer"), ('{"quadmix_run": 1}', "damaged"), ("{", "JSON")],
 )
 @pytest.mark.parametrize("name", ["result.json", "report.json"])
 def test_a_faulty_folder_is_refused(moved, name, content, message):

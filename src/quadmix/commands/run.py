@@ -49,5 +49,7 @@ def run(
         changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}
         changed["skip_bad_shards"] = skip_bad_shards or None
         # The kind of device sets the default sizes, so the command names it.
-        command = command_line("run", sources, layout | changed | {"device": job.lab.device, "ray": ray, "output": output})
+        command = command_line(
+            "run", sources, layout | changed | {"device": job.lab.device, "ray": ray, "output": output}
+        )
         return pipeline.conduct(job, [command])

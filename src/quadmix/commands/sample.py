@@ -70,4 +70,6 @@ def sample(
         if skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid)
-        return write_dataset(index, recipe, output, executor, tokens=budget, format=format, seed=seed, decontaminated=decontaminate)
+        return write_dataset(
+            index, recipe, output, executor, tokens=budget, format=format, seed=seed, decontaminated=decontaminate
+        )

@@ -114,13 +114,13 @@ def _find(
     elsewhere = replace(record, source=options["val_source"] or record.source)
     if record.name == "core" and (options["eval_bundle"] or any(other.name == "core" for other, _ in named)):
         elsewhere = replace(elsewhere, eval_bundle=target_records({**options, "val_set": "core"})[0].eval_bundle)
-    fault = 'Its text is not what it was. To accept the change, remove the target\'s "fingerprint" from the recipe.'
-    for candidate in dict.fromkeys((record, elsewhere)):
+    for candidate in dict.fromkeys((record, elsewhere) if record.eval_bundle else (elsewhere, record)):
+        fault = 'Its text has changed. To accept that, remove the target\'s "fingerprint" from a copy of the recipe.'
         try:
             if record.fingerprint in (None, (loaded := _load(candidate, tokenizer))[0].fingerprint):
                 return loaded
         except QuadmixError as error:
-            fault = str(error) if candidate == elsewhere else fault
+            fault = str(error)
     raise QuadmixError(
         f"The recipe was fitted to {record.name}, whose items must stay out of the dataset, but that set cannot be "
         f"found as it was. {fault}\nPut it back, name a copy with --val-set or --eval-bundle, or use the recipe from "

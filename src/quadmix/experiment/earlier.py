@@ -40,7 +40,9 @@ class Earlier:
         keys = {path.stem.removeprefix("losses-") for proxy in proxies for path in proxy.glob("losses-*.npy")}
         keys -= {valset.fingerprint() for valset in target.strategies.values()}
         files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
-        seen = {text for path in files for text in read_valset(path).with_metadata(tokenizer=settings.tokenizer).texts()}
+        seen = {
+            text for path in files for text in read_valset(path).with_metadata(tokenizer=settings.tokenizer).texts()
+        }
         if not (seen := seen - set(searched := target.search.texts())):
             return target
         options = {"eval_bundle": settings.eval_bundle, "source": settings.val_source, "seed": settings.seed}

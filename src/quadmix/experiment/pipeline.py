@@ -43,7 +43,14 @@ def corpus_key(index: CorpusIndex) -> str:
     return fingerprint([(str(part.identity), part.shard.size, part.stop) for part in index.parts if part.last])
 
 
-def prepare(corpus: CorpusSpec, settings: Settings, folder: RunFolder, executor: Executor, device: str, earlier: Earlier | None = None) -> Job:
+def prepare(
+    corpus: CorpusSpec,
+    settings: Settings,
+    folder: RunFolder,
+    executor: Executor,
+    device: str,
+    earlier: Earlier | None = None,
+) -> Job:
     """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
     folder.check()
     check_output(folder.path / "dataset", settings.format, settings.tokenizer)

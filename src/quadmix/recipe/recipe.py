@@ -145,7 +145,10 @@ class Recipe:
         criteria = tuple(dict.fromkeys(criterion for alpha in alphas.values() for criterion in alpha))
         _check_count(len(criteria), input_limits.CRITERIA, "criteria")
         weights = [
-            [as_number(alpha.get(criterion, 0), f"alpha of domain {name!r} for {criterion!r}") for criterion in criteria]
+            [
+                as_number(alpha.get(criterion, 0), f"alpha of domain {name!r} for {criterion!r}")
+                for criterion in criteria
+            ]
             for name, alpha in alphas.items()
         ]
         curves: dict[str, Any] = {
@@ -225,7 +228,8 @@ def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
     if odd := sorted(weights.keys() ^ curves.keys()):
         raise QuadmixError(f"{listed(odd)} must be in both quality_weights and sampling_params. Add what is missing.")
     domains = {
-        name: as_fields(curves[name], f"Domain {name!r}", _SYMBOLS.values()) | {"alpha": weights[name]} for name in curves
+        name: as_fields(curves[name], f"Domain {name!r}", _SYMBOLS.values()) | {"alpha": weights[name]}
+        for name in curves
     }
     if domains:  # the reference drops the documents that have no domain
         domains.setdefault(MISSING_DOMAIN, {"alpha": {}} | dict.fromkeys(_SYMBOLS.values(), 0))
