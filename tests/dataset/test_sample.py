@@ -44,7 +44,7 @@ def test_the_other_direction_is_refused(sample, recipe):
 
 
 def test_a_misspelt_criterion_in_the_columns_is_refused(sample, recipe):
-    with pytest.raises(QuadmixError, match="'pll'. Did you mean 'ppl'"):
+    with pytest.raises(QuadmixError, match=r"'pll'. Did you mean 'ppl'"):
         sample(recipe=replace(load_recipe(recipe), columns={"domain": "source", "quality": {"pll": "meta.ppl:low"}}))
 
 
