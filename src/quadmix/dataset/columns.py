@@ -34,7 +34,7 @@ def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> C
         if used[n] and entries[n] >= 0 and given[n] >= 0 and spec.quality[given[n]].low != quality[n].low:
             raise QuadmixError(
                 f"The recipe was made with --quality {option}, and the other direction would select the worst "
-                "documents. Give the same direction, or change the recipe's \"columns\" for a reversed score."
+                'documents. Give the same direction, or change the recipe\'s "columns" for a reversed score.'
             )
     if spec.preset is None and spec.domain in (None, saved["domain"]):
         spec = replace(spec, domain=saved["domain"], preset=saved["preset"])

@@ -1,6 +1,7 @@
 """What `rescore` takes over from a finished run: its targets, and the items that its searches have seen."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -48,15 +49,16 @@ class Earlier:
         options = {"eval_bundle": settings.eval_bundle, "source": settings.val_source, "seed": settings.seed}
         whole = load_uncapped(settings.val_set, tokenizer=settings.tokenizer, **options)
         ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
-        unclean = {name for name, shared in zip(ids, _shared(texts, seen, searched), strict=True) if shared}
-        held_out = target.held_out.take(np.flatnonzero([name not in unclean for name in target.held_out.ids()]))
+        # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
+        clean = set(ids) - set(compress(ids, _shared(texts, seen, searched)))
+        held_out = target.held_out.take(np.flatnonzero([name in clean for name in target.held_out.ids()]))
         if len(np.unique(held_out.passage)) < 2:
             raise QuadmixError(
                 f"The search in {self.folder.path} has seen nearly all the items that this set holds out, so no "
                 "verdict can rest on them. Start a new run."
             )
         target.objective.task_weights(held_out)
-        return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name not in unclean])
+        return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name in clean])
 
 
 def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:

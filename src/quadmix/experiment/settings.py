@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from quadmix import defaults
+from quadmix.credentials import public
 from quadmix.errors import QuadmixError
-from quadmix.messages import without_secrets
 from quadmix.names import Names, each_once
 from quadmix.proxy.presets import preset
 from quadmix.search.limits import NamedValues
@@ -62,7 +62,7 @@ class Settings:
         """With local files named by absolute path, so that saved settings work from any folder, and no secrets."""
 
         def anchor(name: str | Path) -> str:
-            return str(Path(name).absolute() if Path(name).exists() else without_secrets(str(name)))
+            return str(Path(name).absolute() if Path(name).exists() else public(str(name)))
 
         return replace(
             self,

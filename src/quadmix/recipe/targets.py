@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
+from quadmix.credentials import public
 from quadmix.errors import QuadmixError
-from quadmix.messages import without_secrets
 from quadmix.names import each_once
 from quadmix.recipe.fields import as_fields
 
@@ -38,13 +38,15 @@ Record = TypeVar("Record", TargetRecord, TokenizerRecord)
 def read_record(kind: type[Record], stored: Any, what: str) -> Record:
     """A bare name stands for a record with nothing else in it."""
     types = get_type_hints(kind)
-    entries = {"name": None} | as_fields({"name": stored} if isinstance(stored, str) else stored, what, types)
+    entries: dict[str, Any] = {"name": None} | as_fields(
+        {"name": stored} if isinstance(stored, str) else stored, what, types
+    )
     for key, value in entries.items():
         if not isinstance(value, types[key]) or (isinstance(value, int) and value < 0):
             raise QuadmixError(f"{what} has {key} {value!r}, which is not valid. Mend it.")
     if not re.fullmatch("[0-9a-f]*", entries.get("fingerprint") or ""):  # it names a file
         raise QuadmixError(f"{what} has a damaged fingerprint. Restore it, or remove it.")
-    return kind(**entries)
+    return kind(**entries | {"name": public(entries["name"])})
 
 
 def target_records(options: Mapping[str, Any]) -> list[TargetRecord]:
@@ -56,7 +58,7 @@ def target_records(options: Mapping[str, Any]) -> list[TargetRecord]:
             bundle = "eval_bundle"
         records.append(
             TargetRecord(
-                named or (without_secrets(name) if "://" in name else str(Path(name).expanduser().absolute())),
+                named or (public(name) if "://" in name else str(Path(name).expanduser().absolute())),
                 eval_bundle=str(Path(bundle).absolute()) if bundle and named == "core" else None,
                 source=options["val_source"],
                 seed=options["seed"],
