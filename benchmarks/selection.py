@@ -32,7 +32,7 @@ def synthetic_table(documents: int, domains: int = 22, seed: int = 0) -> Documen
     ]
     return DocumentTable(
         domain,
-        np.stack(columns, axis=1, dtype=np.float32),
+        np.stack(columns, axis=1, dtype=np.float32).astype(np.float64),  # classifiers give float32
         (1 + random.lognormal(6, 1, documents)).astype(np.int32),
         random.integers(2**64, size=documents, dtype=np.uint64),
         np.arange(documents),

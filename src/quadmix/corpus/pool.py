@@ -19,7 +19,7 @@ from quadmix.progress import progress
 from quadmix.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 1
+VERSION = 2
 _FIELDS = ("domain", "scores", "tokens", "key", "row")
 
 

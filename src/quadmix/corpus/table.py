@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 @dataclass(frozen=True)
 class DocumentTable:
     domain: NDArray[np.int32]  # [documents], an index into `domains`
-    scores: NDArray[np.float32]  # [documents, criteria]; higher is better, NaN is missing
+    scores: NDArray[np.float64]  # [documents, criteria]; higher is better, NaN is missing
     tokens: NDArray[np.int32]  # [documents]
     key: NDArray[np.uint64]  # [documents], a well-mixed identity that seeded draws start from
     row: NDArray[np.int64]  # [documents], the place in its shard

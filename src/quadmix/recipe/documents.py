@@ -10,16 +10,18 @@ from numpy.typing import NDArray
 
 from quadmix.corpus.table import DocumentTable
 from quadmix.recipe.budget import Ladder, fit_budget, reach
-from quadmix.recipe.equations import expected_copies, merge, score_keys, tie_breaks
+from quadmix.recipe.equations import expected_copies, merge, tie_breaks
+from quadmix.recipe.keys import needs_64_bits, score_keys
 from quadmix.recipe.order import PLACE, doubled_mid_ranks, sorted_with_places
 from quadmix.recipe.recipe import Recipe
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
+_FLOAT32_DOCUMENTS = 2**24  # with fewer, float32 tells all percentiles apart
 
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    percentiles: NDArray[np.float32]  # [documents, criteria]
+    percentiles: NDArray[np.floating]  # [documents, criteria]
     domain: NDArray[np.int32]  # [documents]
     tokens: NDArray[np.int32]  # [documents]
     tie_break: NDArray[np.int32]  # [documents]
@@ -28,10 +30,9 @@ class Documents:
 
     @classmethod
     def from_table(cls, table: DocumentTable, seed: int) -> "Documents":
-        percentiles = np.empty(table.scores.shape, np.float32)
-        scores = np.ascontiguousarray(table.scores, np.float32)
-        for n in range(len(table.criteria)):
-            percentiles[:, n] = doubled_mid_ranks(sorted_with_places(score_keys(scores, n))) / (2 * len(table))
+        percentiles = np.empty(table.scores.shape, np.float32 if len(table) < _FLOAT32_DOCUMENTS else np.float64)
+        for n, wide in enumerate(needs_64_bits(table.scores)):
+            percentiles[:, n] = doubled_mid_ranks(score_keys(table.scores, n, wide)) / (2 * len(table))
         return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
 
     def __len__(self) -> int:

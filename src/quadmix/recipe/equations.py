@@ -43,16 +43,6 @@ def expected_copies(
     return copies
 
 
-@njit(cache=True, nogil=True)
-def score_keys(scores: NDArray[np.float32], criterion: int) -> NDArray[np.uint32]:
-    """One criterion as 32-bit integers in the same order, with a missing score below all others."""
-    bits, keys = scores.view(np.int32), np.empty(len(scores), np.uint32)
-    for i in range(len(scores)):
-        size = bits[i, criterion] & 0x7FFFFFFF
-        keys[i] = 0 if size > 0x7F800000 else 2**31 + (size if bits[i, criterion] >= 0 else -size)
-    return keys
-
-
 def merge(
     percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: NDArray[np.float64]
 ) -> NDArray[np.uint32]:

@@ -35,9 +35,26 @@ def stable_order(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
     return order
 
 
+def doubled_mid_ranks(keys: NDArray[np.unsignedinteger]) -> NDArray[np.uint32]:
+    """For each key: twice the count of lower keys, plus the count of equal ones."""
+    if keys.dtype == np.uint32:
+        return _mid_ranks_of_packed(sorted_with_places(keys))
+    return _mid_ranks_in_order(keys.take(order := stable_order(keys)), order)
+
+
 @njit(cache=True, nogil=True)
-def doubled_mid_ranks(packed: NDArray[np.int64]) -> NDArray[np.uint32]:
-    """By place: twice the count of lower keys, plus the count of equal ones."""
+def _mid_ranks_in_order(ordered: NDArray[np.uint64], order: NDArray[np.intp]) -> NDArray[np.uint32]:
+    doubled, first = np.empty(len(order), np.uint32), 0
+    for last in range(1, len(order) + 1):
+        if last == len(order) or ordered[last] != ordered[first]:
+            for j in range(first, last):
+                doubled[np.uint32(order[j])] = first + last
+            first = last
+    return doubled
+
+
+@njit(cache=True, nogil=True)
+def _mid_ranks_of_packed(packed: NDArray[np.int64]) -> NDArray[np.uint32]:
     doubled, first = np.empty(len(packed), np.uint32), 0
     for last in range(1, len(packed) + 1):
         if last == len(packed) or packed[last] >> PLACE_BITS != packed[first] >> PLACE_BITS:

@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from quadmix.execution import Executor
 from quadmix.recipe import runs
-from quadmix.recipe.equations import score_keys
-from quadmix.recipe.order import doubled_mid_ranks, sorted_with_places
+from quadmix.recipe.keys import needs_64_bits, score_keys
+from quadmix.recipe.order import doubled_mid_ranks
 from quadmix.recipe.runs import Buckets, Column, Plan
 
-_HOMES_AT = 4  # a run holds its keys by bucket, and then each document's bucket; in bytes a document
 _BLOCK = 2048  # keys that stay in the first cache while they meet every edge
 
 
@@ -22,28 +21,34 @@ class Percentiles:
     """Those of one criterion, on disk."""
 
     criterion: int
-    buckets: Buckets
+    key_type: np.dtype
+    buckets: Buckets  # a run holds its keys by bucket, and then each document's bucket
     tied: NDArray[np.bool_]  # [buckets]: it holds one score, however many documents, and needs no sorting
 
     def read(self, run: int, out: NDArray[np.float64]) -> None:
         bounds = self.buckets.bounds
         before, sizes = bounds.sum(axis=0), np.diff(bounds[run]) * ~self.tied
-        homes = runs.load(self.buckets.column.run_file(run), np.uint16, len(out), _HOMES_AT * len(out))
+        homes = runs.load(self.buckets.column.run_file(run), np.uint16, len(out), self.key_type.itemsize * len(out))
         within = self.buckets.collect(run, np.uint32, np.flatnonzero(~self.tied))
         starts = before[:-1] + np.where(self.tied, before[1:], before[:-1])
         _restore(homes, within, np.cumsum(sizes) - sizes, starts, self.tied, 0.5 / before[-1], out)
 
 
 def store_percentiles(plan: Plan, executor: Executor, criteria: list[int]) -> list[Percentiles]:
-    edges = {criterion: np.zeros(0, np.uint64) for criterion in criteria}
-    if criteria and len(plan.runs) > 1:
-        samples = np.concatenate(list(plan.each_run(executor, _sample, plan)))
-        edges = {n: plan.divide([score_keys(samples, n).astype(np.uint64)], 2**32 - 1) for n in criteria}
+    if not criteria:
+        return []
+    samples, wide = map(np.concatenate, zip(*plan.each_run(executor, _survey, plan), strict=True))
+    edges = {}  # in the type of the criterion's keys
+    for criterion in criteria:
+        keys = score_keys(samples, criterion, wide[:, criterion].any())
+        inner = plan.divide([keys.astype(np.uint64)], np.iinfo(keys.dtype).max) if len(plan.runs) > 1 else keys[:0]
+        edges[criterion] = inner.astype(keys.dtype)
     bounds = zip(*plan.each_run(executor, _deal_run, plan, edges), strict=True)
     stored = []
     for (criterion, inner), cuts in zip(edges.items(), bounds, strict=True):
-        tied = np.diff(np.concatenate([[0], inner.astype(np.int64), [2**32]])) == 1
-        stored.append(Percentiles(criterion, Buckets(_column(plan, criterion), np.array(cuts)), tied))
+        lowest = np.insert(inner, 0, 0)
+        tied = np.roll(lowest, -1) - lowest == 1  # unsigned, so the last bucket's end wraps round to 0
+        stored.append(Percentiles(criterion, inner.dtype, Buckets(_column(plan, criterion), np.array(cuts)), tied))
     jobs = [(n, bucket) for n, each in enumerate(stored) for bucket in np.flatnonzero(~each.tied).tolist()]
     list(executor.map(partial(_rank_bucket, stored), jobs))
     return stored
@@ -53,20 +58,26 @@ def _column(plan: Plan, criterion: int) -> Column:
     return Column(plan.scratch / f"score{criterion}")
 
 
-def _sample(plan: Plan, run: int) -> NDArray[np.float32]:
-    """At random, since a corpus can repeat itself at any stride."""
-    random, pieces = np.random.default_rng(run), []
+def _survey(plan: Plan, run: int) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """A sample of a run's scores, and [parts, criteria] which of all its scores need 64 bits."""
+    random, pieces, wide = np.random.default_rng(run), [], []
     for table in plan.tables(run):
+        # At random, since a corpus can repeat itself at any stride.
         pieces.append(table.scores[random.integers(len(table) or 1, size=random.binomial(len(table), 1 / plan.stride))])
-    return np.concatenate(pieces)
+        wide.append(needs_64_bits(table.scores))
+    return np.concatenate(pieces), np.array(wide)
 
 
-def _deal_run(plan: Plan, edges: dict[int, NDArray[np.uint64]], run: int) -> list[NDArray[np.int64]]:
-    scores, bounds = np.ascontiguousarray(np.concatenate([table.scores for table in plan.tables(run)])), []
-    homes, dealt = np.empty(len(scores), np.uint16), np.empty(len(scores), np.uint32)
-    for criterion, inner in edges.items():
-        keys, reaching = score_keys(scores, criterion), np.zeros(len(inner), np.int64)
-        _find_homes(keys, inner.astype(np.uint32), homes, reaching)
+def _deal_run(plan: Plan, edges: dict[int, NDArray[np.unsignedinteger]], run: int) -> list[NDArray[np.int64]]:
+    pieces = [
+        [score_keys(table.scores, criterion, inner.dtype == np.uint64) for criterion, inner in edges.items()]
+        for table in plan.tables(run)
+    ]
+    bounds = []
+    for (criterion, inner), column in zip(edges.items(), zip(*pieces, strict=True), strict=True):
+        keys, reaching = np.concatenate(column), np.zeros(len(inner), np.int64)
+        homes, dealt = np.empty(len(keys), np.uint16), np.empty_like(keys)
+        _find_homes(keys, inner, homes, reaching)
         bounds.append(np.concatenate([[0], len(keys) - reaching, [len(keys)]]))
         _deal(keys, homes, bounds[-1].copy(), dealt)
         runs.save(_column(plan, criterion).run_file(run), dealt, homes)
@@ -74,13 +85,13 @@ def _deal_run(plan: Plan, edges: dict[int, NDArray[np.uint64]], run: int) -> lis
 
 
 def _rank_bucket(stored: list[Percentiles], job: tuple[int, int]) -> None:
-    buckets, bucket = stored[job[0]].buckets, job[1]
-    packed = sorted_with_places(buckets.gather(bucket, np.uint32))
-    runs.save(buckets.column.bucket_file(bucket), doubled_mid_ranks(packed))
+    criterion, bucket = stored[job[0]], job[1]
+    keys = criterion.buckets.gather(bucket, criterion.key_type)
+    runs.save(criterion.buckets.column.bucket_file(bucket), doubled_mid_ranks(keys))
 
 
 @njit(cache=True, nogil=True)
-def _find_homes(keys: NDArray[np.uint32], edges: NDArray[np.uint32], homes: NDArray, reaching: NDArray) -> None:
+def _find_homes(keys: NDArray, edges: NDArray, homes: NDArray, reaching: NDArray) -> None:
     """Count the edges that each key reaches, and the keys that reach each edge. In vectors this beats a search."""
     for first in range(0, len(keys), _BLOCK):
         block, found = keys[first : first + _BLOCK], homes[first : first + _BLOCK]
@@ -96,7 +107,7 @@ def _find_homes(keys: NDArray[np.uint32], edges: NDArray[np.uint32], homes: NDAr
 
 
 @njit(cache=True, nogil=True)
-def _deal(keys: NDArray[np.uint32], homes: NDArray[np.uint16], cursor: NDArray[np.int64], dealt: NDArray) -> None:
+def _deal(keys: NDArray, homes: NDArray[np.uint16], cursor: NDArray[np.int64], dealt: NDArray) -> None:
     for i in range(len(keys)):
         home = homes[i]
         at = cursor[home]
