@@ -188,6 +188,8 @@ def test_the_opening_follows_the_verdict(finished, moved, offsets, said, unsaid,
     assert said in text and unsaid not in text
     assert text.index(verdict["summary"]) < text.index(said) < text.index("Domain shares")
     assert rivals_of(verdict) == rivals
+    assert "loss is than the dataset's" in text
+    assert f"{verdict['comparisons'][verdict['against']]['low']:+.3f} to".replace("-", "−") in text
 
 
 def test_a_domains_card_says_what_its_curve_does(evidence, moved):

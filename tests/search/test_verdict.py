@@ -1,9 +1,14 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from benchmarks.studies.coverage import NOISES, SHAPES, coverage, false_claims
+from quadmix.errors import QuadmixError
+from quadmix.search import verdict as verdicts
 from quadmix.search.noise import signal_and_noise
 from quadmix.search.objective import Objective
-from quadmix.search.verdict import judge
+from quadmix.search.verdict import check_held_out, judge
 
 
 def arms(random, means, seeds=4, seed_noise=0.02, item_noise=0.3):
@@ -30,8 +35,10 @@ def test_intervals_cover_the_truth_95_times_in_100(make_world, seed_noise, item_
     [
         ({"best_measured": 0.0, "random": 0.5, "top_a": 0.3}, True, "recommended", "beats every baseline"),
         ({"best_measured": 0.0, "random": 0.5, "top_a": 0.0}, False, "recommended", "not ahead"),
-        ({"best_measured": -0.3, "random": 0.5, "top_a": -0.6}, False, "top_a", "top_a is clearly better"),
-        ({"best_measured": -0.3, "random": 0.5, "top_a": 0.3}, True, "best_measured", "best_measured is clearly"),
+        ({"best_measured": -0.3, "random": 0.5, "top_a": -0.6}, False, "top_a", "a baseline's selection, because top_a"),
+        ({"best_measured": 0.0, "random": -0.5, "top_a": 0.3}, False, "random", "it is ahead of recommended"),
+        ({"best_measured": -0.6, "random": 0.5, "top_a": -0.3}, True, "best_measured", "strongest baseline, top_a: +0."),
+        ({"best_measured": -0.3, "random": 0.5, "top_a": 0.3}, True, "best_measured", "best measured recipe beats"),
     ],
 )
 def test_the_verdict_says_what_the_intervals_show(make_world, rivals, beats, chosen, words):
@@ -40,6 +47,46 @@ def test_the_verdict_says_what_the_intervals_show(make_world, rivals, beats, cho
     assert (verdict["beats_baselines"], verdict["chosen"]) == (beats, chosen)
     assert words in verdict["summary"]
     assert verdict["arms"]["random"]["loss"] == pytest.approx(losses["random"].mean())
+
+
+@pytest.mark.parametrize("noise", ["passages", "three seeds"])
+@pytest.mark.parametrize("shape", [name for name in SHAPES if "skewed" not in name])
+def test_intervals_cover_the_truth_on_awkward_targets(shape, noise):
+    assert coverage(SHAPES[shape], NOISES[noise], 400) >= 0.92  # 95%, less 2.75 standard errors
+
+
+def test_many_equal_arms_seldom_give_a_claim():
+    assert max(false_claims(SHAPES["CORE-like"], NOISES["mixed"], 8, 150).values()) <= 0.03
+
+
+def test_the_headline_names_the_strongest_baseline_and_a_win_takes_them_all(make_world):
+    losses = arms(np.random.default_rng(0), {"recommended": 0, "best_measured": 0.1, "random": 0.6, "top_a": 0.3})
+    losses["random"] += np.array([[1], [-1], [1], [-1]])
+    verdict = judge(losses, make_world().valset, np.full(400, 1 / 400))
+    assert (verdict["against"], verdict["beats_baselines"]) == ("top_a", False)
+    assert "strongest baseline, top_a" in verdict["summary"] and "told apart from random" in verdict["summary"]
+    allowed, plain = verdict["comparisons"]["top_a"], verdict["arms"]["top_a"]
+    assert 0 < allowed["low"] < plain["low"] < plain["gain"] == allowed["gain"] < plain["high"] < allowed["high"]
+
+
+def test_a_written_baseline_is_judged_against_random(make_world):
+    losses = arms(np.random.default_rng(0), {"recommended": 0.0, "random": -0.5, "top_a": -0.5})
+    losses["random"] += (losses["top_a"] - losses["random"]).mean() + 0.01
+    verdict = judge(losses, make_world().valset, np.full(400, 1 / 400))
+    assert (verdict["chosen"], verdict["against"]) == ("top_a", "random")
+    assert "not clearly ahead of random: +0.010" in verdict["summary"]
+
+
+def test_a_target_that_is_too_small_is_named(make_world, monkeypatch):
+    said, valset = [], make_world().valset
+    monkeypatch.setattr(verdicts.log, "warning", lambda text, *values: said.append(text % values))
+    check_held_out(valset, np.full(400, 1 / 400))
+    assert not said
+    four = (np.arange(400) < 4) / 4
+    check_held_out(valset, four)
+    assert "too small" in said[0] and "as 4 passages" in said[0]
+    with pytest.raises(QuadmixError, match="one held-out passage"):
+        check_held_out(replace(valset, passage=valset.passage // 4), four)
 
 
 @pytest.mark.parametrize(

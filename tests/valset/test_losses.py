@@ -44,3 +44,11 @@ def test_standard_errors_match_the_spread_over_repeats(valset):
         )
     values, errors = np.transpose(found, (2, 0, 1))
     assert errors.mean(axis=0) == pytest.approx(values.std(axis=0), rel=0.1)
+
+
+def test_one_large_passage_does_not_hide_its_own_error(valset):
+    passage = np.repeat(np.arange(5), [16, 1, 1, 1, 1])
+    many = replace(valset.take(np.zeros(20, dtype=int)), passage=passage.astype(np.uint64))
+    # Summed over a unit error in each passage, this is the mean squared standard error under independent errors.
+    expected = sum(losses.mean(many, 1.0 * (passage == n)).overall.standard_error ** 2 for n in range(5))
+    assert expected == pytest.approx(0.8**2 + 4 * 0.05**2, rel=0.01)

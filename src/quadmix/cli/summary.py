@@ -7,17 +7,19 @@ import typer
 
 from quadmix.cli.output import figure, print_table
 from quadmix.messages import printable
+from quadmix.reporting.reference import reference_of
 from quadmix.sizes import format_size
 
 
 def show_run(result: dict[str, Any], verdict_last: bool = False) -> None:
     verdict, search, plan = result["verdict"], result["search"], result["plan"]
+    reference, gains = reference_of(verdict)
     if not verdict_last:
         typer.echo(printable(verdict["summary"]) + "\n")
     print_table(
         f"Held-out loss: {verdict['documents']:,} items, {plan['verdict_seeds']} seeds, {plan['verdict_proxy']} proxy",
-        ("Selection", "Loss", "Above recommended", "95% interval"),
-        [(name, f"{arm['loss']:.3f}", *_gain(arm)) for name, arm in verdict["arms"].items()],
+        ("Selection", "Loss", f"Above {printable(reference)}", "95% interval"),
+        [(name, f"{arm['loss']:.3f}", *_gain(gains.get(name))) for name, arm in verdict["arms"].items()],
     )
     print_table(
         "Share of tokens",
@@ -54,8 +56,8 @@ def show_plan(result: dict[str, Any]) -> None:
     )
 
 
-def _gain(arm: dict[str, Any]) -> tuple[str, str]:
-    return (f"{arm['gain']:+.3f}", f"{arm['low']:+.3f} to {arm['high']:+.3f}") if "gain" in arm else ("", "")
+def _gain(arm: dict[str, float] | None) -> tuple[str, str]:
+    return (f"{arm['gain']:+.3f}", f"{arm['low']:+.3f} to {arm['high']:+.3f}") if arm else ("", "")
 
 
 def _ratio(figures: dict[str, Any]) -> str:

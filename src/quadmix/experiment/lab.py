@@ -30,7 +30,7 @@ from quadmix.search.noise import signal_and_noise
 from quadmix.search.objective import task_losses
 from quadmix.search.problem import Measured, Problem
 from quadmix.search.space import Space
-from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, judge
+from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, check_held_out, judge
 from quadmix.storage import fingerprint, read_json
 
 _SCREEN_TOKENS = 200_000_000  # of the pool, for the count model
@@ -47,6 +47,9 @@ class Lab:
     folder: RunFolder
     executor: Executor
     device: str
+
+    def __post_init__(self) -> None:
+        check_held_out(self.target.held_out, self.target.objective.document_weights(self.target.held_out))
 
     def search(self, earlier: dict[str, Any] | None = None) -> tuple[dict[str, Recipe], dict[str, Any]]:
         """The recommended and the best measured recipe, and a record of the search.

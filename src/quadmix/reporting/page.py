@@ -9,6 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from quadmix.messages import without_secrets
 from quadmix.proxy.presets import preset
 from quadmix.reporting import charts
+from quadmix.reporting.reference import reference_of
 from quadmix.sizes import format_size
 from quadmix.storage import atomic
 
@@ -25,7 +26,7 @@ def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"charts": charts, "preset": preset}
+    templates.globals |= {"charts": charts, "preset": preset, "reference_of": reference_of}
     templates.filters |= {
         "size": format_size,
         "count_of": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",

@@ -1,4 +1,4 @@
-"""Whether the recommendation is ahead of the alternatives, beyond the noise of seeds and of the held-out items."""
+"""Which arm to write, and whether it is ahead of the baselines beyond the noise of seeds and of the held-out items."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -7,30 +7,58 @@ import numpy as np
 from scipy.special import stdtrit
 
 from quadmix.arrays import Floats
+from quadmix.errors import QuadmixError
+from quadmix.progress import log
 from quadmix.valset.losses import mean
 from quadmix.valset.valset import ValSet
+from quadmix.valset.variance import PassageSample, variance_of_sum
 
-RECOMMENDED, BEST_MEASURED = "recommended", "best_measured"
-_LARGE_TASK = 5  # documents; a smaller task's mean is too rough to measure its items against
+RECOMMENDED, BEST_MEASURED, RANDOM = "recommended", "best_measured", "random"
+_TAIL = 0.025  # on each side of a 95% interval
+FEW_PASSAGES = 30  # with fewer, an interval is wide, and skewed losses make it miss too often
 
 
 @dataclass(frozen=True)
 class Gain:
-    """An arm's loss minus the recommendation's, with its 95% interval. Above zero, the recommendation is ahead."""
+    """A rival's loss minus an arm's, with its 95% interval. Above zero, the arm is ahead."""
 
     gain: float
     low: float
     high: float
 
 
+def check_held_out(valset: ValSet, weights: Floats) -> None:
+    """Say, before anything is trained, if these held-out items and their `weights` are too few for a verdict."""
+    remedy = "Add unrelated items, raise --num-samples-per-task, or spread --task-weight over more tasks."
+    if len(np.unique(valset.passage[weights > 0])) < 2:
+        raise QuadmixError(f"The target is too small for a verdict: all weight is on one held-out passage. {remedy}")
+    if (passages := round(PassageSample(valset.task, valset.passage, weights).freedom) + 1) < FEW_PASSAGES:
+        log.warning(
+            "The target is too small for a firm verdict: as weighted, its held-out items count as %d passages. "
+            "Expect wide intervals. %s",
+            *(passages, remedy),
+        )
+
+
+def estimate_gain(differences: Floats, weights: Floats, sample: PassageSample, arms: int = 1, rivals: int = 1) -> Gain:
+    """From paired `differences` [seeds, documents].
+
+    Picking the best of several `arms` flatters the gain, and picking the best of several `rivals` does the opposite,
+    so each moves its end of the interval out (Bonferroni).
+    """
+    by_seed, items = differences @ weights, sample.variance(differences.mean(0))
+    gain, seeds = float(by_seed.mean()), len(by_seed)
+    # Both parts hold the seed × item interaction. Subtracting it once would cost what it saves, in degrees of freedom.
+    parts = np.array([by_seed.var(ddof=1) / seeds, items.value])
+    variance, freedom = variance_of_sum(parts, np.array([seeds - 1, items.freedom]))
+    below, above = stdtrit(freedom, 1 - _TAIL / np.array([arms, rivals])) * np.sqrt(variance)
+    return Gain(gain, gain - float(below), gain + float(above))
+
+
 def judge(losses: dict[str, Floats], valset: ValSet, weights: Floats) -> dict[str, Any]:
     """Each arm's `losses` is [seeds, documents], on the same seeds. `weights` [documents] has sum 1."""
-    gains = {name: _gain(arm - losses[RECOMMENDED], valset, weights) for name, arm in losses.items()}
-    del gains[RECOMMENDED]
-    rivals = {name: gain for name, gain in gains.items() if name != BEST_MEASURED}
-    better = [name for name, gain in gains.items() if gain.high < 0]
-    chosen = min(better, key=lambda name: gains[name].gain, default=RECOMMENDED)
-
+    sample = PassageSample(valset.task, valset.passage, weights)
+    gains = compare(losses, RECOMMENDED, weights, sample)
     arms = {}
     for name, arm in losses.items():
         seeds, parts = arm @ weights, mean(valset, arm.mean(0))
@@ -38,42 +66,60 @@ def judge(losses: dict[str, Floats], valset: ValSet, weights: Floats) -> dict[st
         arms[name] |= asdict(gains[name]) if name in gains else {}
         arms[name]["tasks"] = {task: estimate.value for task, estimate in parts.tasks.items()}
         arms[name]["categories"] = {category: estimate.value for category, estimate in parts.categories.items()}
+    return decide(losses, weights, sample) | {"arms": arms}
+
+
+def compare(
+    losses: dict[str, Floats], arm: str, weights: Floats, sample: PassageSample, arms: int = 1, rivals: int = 1
+) -> dict[str, Gain]:
+    """The gain of `arm` over each of the others."""
+    others = (name for name in losses if name != arm)
+    return {name: estimate_gain(losses[name] - losses[arm], weights, sample, arms, rivals) for name in others}
+
+
+def decide(losses: dict[str, Floats], weights: Floats, sample: PassageSample) -> dict[str, Any]:
+    """Choose the arm to write, and judge it with an allowance for that choice."""
+    gains = compare(losses, RECOMMENDED, weights, sample)
+    better = [name for name, gain in gains.items() if gain.high < 0]
+    chosen = min(better, key=lambda name: gains[name].gain, default=RECOMMENDED)
+    baselines = [name for name in losses if name not in (RECOMMENDED, BEST_MEASURED)]
+    if chosen in baselines:
+        gains = compare(losses, chosen, weights, sample, arms=len(losses) - 1)
+        against, beats = RECOMMENDED if chosen == RANDOM else RANDOM, False
+        summary = _baseline_summary(chosen, against, gains[against])
+    else:
+        # Only the search's arms can claim a win. It takes every baseline, so their number adds no false claims.
+        gains = compare(losses, chosen, weights, sample, arms=len(losses) - len(baselines), rivals=len(baselines))
+        against = min(baselines, key=lambda name: gains[name].gain)
+        unbeaten = [name for name in baselines if gains[name].low <= 0]
+        beats, summary = not unbeaten, _search_summary(chosen, against, gains[against], unbeaten)
     return {
-        "summary": _summary(rivals, chosen, gains),
-        "beats_baselines": all(gain.low > 0 for gain in rivals.values()),
+        "summary": summary,
+        "beats_baselines": beats,
         "chosen": chosen,
-        "arms": arms,
+        "against": against,
+        "comparisons": {name: asdict(gain) for name, gain in gains.items()},
     }
 
 
-def _gain(differences: Floats, valset: ValSet, weights: Floats) -> Gain:
-    by_seed, by_document = differences @ weights, differences.mean(0)
-    gain, seeds = float(by_seed.mean()), len(by_seed)
-    seed_variance = by_seed.var(ddof=1) / seeds
-
-    # The tasks are given; only the items within each are a sample.
-    sizes = np.bincount(valset.task)[valset.task]
-    centres = np.where(sizes >= _LARGE_TASK, np.bincount(valset.task, by_document)[valset.task] / sizes, gain)
-    deviations = (by_document - centres) * np.sqrt(sizes / (sizes - (sizes >= _LARGE_TASK)))
-    item_variance = mean(valset, len(valset) * weights * deviations).overall.standard_error ** 2
-    item_freedom = len(np.unique(valset.passage)) - 1
-
-    variance = seed_variance + item_variance
-    if variance == 0:
-        return Gain(gain, gain, gain)
-    freedom = variance**2 / (seed_variance**2 / (seeds - 1) + item_variance**2 / item_freedom)  # Welch–Satterthwaite
-    margin = float(stdtrit(freedom, 0.975) * np.sqrt(variance))
-    return Gain(gain, gain - margin, gain + margin)
-
-
-def _summary(rivals: dict[str, Gain], chosen: str, gains: dict[str, Gain]) -> str:
-    closest = min(rivals, key=lambda name: rivals[name].low)
-    gain = rivals[closest]
-    figures = f"{gain.gain:+.3f} nats, 95% interval {gain.low:+.3f} to {gain.high:+.3f}"
-    if gain.low > 0:
-        text = f"The recommended recipe beats every baseline on held-out items. Against {closest}: {figures}."
-    else:
-        text = f"The recommended recipe is not ahead of the baselines beyond noise. Against {closest}: {figures}."
+def _search_summary(chosen: str, against: str, gain: Gain, unbeaten: list[str]) -> str:
+    subject = "The recommended recipe" if chosen == RECOMMENDED else "The search's best measured recipe"
+    claim = "is not ahead of the baselines beyond noise" if unbeaten else "beats every baseline on held-out items"
+    text = f"{subject} {claim}. Against the strongest baseline, {against}: {_figures(gain)}."
+    if unbeaten and against not in unbeaten:
+        text += f" It cannot be told apart from {' or '.join(unbeaten)}."
     if chosen != RECOMMENDED:
-        text += f" {chosen} is clearly better, by {-gains[chosen].gain:.3f} nats, so the dataset is its selection."
+        text += " It did better than the recommendation, so the dataset is its selection."
     return text
+
+
+def _baseline_summary(chosen: str, against: str, gain: Gain) -> str:
+    claim = "ahead of" if gain.low > 0 else "not clearly ahead of"
+    return (
+        f"The dataset is a baseline's selection, because {chosen} did better than the recommended recipe. "
+        f"Allowing for that choice, it is {claim} {against}: {_figures(gain)}."
+    )
+
+
+def _figures(gain: Gain) -> str:
+    return f"{gain.gain:+.3f} nats, 95% interval {gain.low:+.3f} to {gain.high:+.3f}"

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from quadmix.arrays import Floats
 from quadmix.valset.valset import ValSet, offsets_of
+from quadmix.valset.variance import residual_scale
 
 Ratio = tuple[Floats, Floats]  # numerators and denominators per document, each summed before they are divided
 
@@ -74,5 +75,6 @@ def _breakdown(valset: ValSet, ratios: list[Ratio]) -> Breakdown:
 
 def _standard_error(influence: Floats, passages: NDArray[np.uint64]) -> float:
     """`influence` is each document's pull on the estimate. The unit is a passage, whose items err together."""
-    pulls = np.bincount(np.unique(passages, return_inverse=True)[1], influence)
-    return float(np.sqrt(len(pulls) / (len(pulls) - 1) * (pulls**2).sum())) if len(pulls) > 1 else nan
+    _, passage, sizes = np.unique(passages, return_inverse=True, return_counts=True)
+    pulls = np.bincount(passage, influence) * residual_scale(sizes / sizes.sum())
+    return float(np.linalg.norm(pulls)) if len(pulls) > 1 else nan
