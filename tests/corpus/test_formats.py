@@ -176,8 +176,8 @@ def test_a_cell_that_says_text_does_not_make_its_row_the_header(tmp_path):
 def test_scores_as_people_write_them(tmp_path):
     cells = ["−0,75", "1,234", "NaN", "n/a", "", "inf", "TRUE", " 2 "]
     index = index_of(save(tmp_path / "a.csv", "text;source;score\n" + "".join(f"a;b;{cell}\n" for cell in cells)))
-    expected = [-0.75, 1.234, np.nan, np.nan, np.nan, np.finfo(np.float32).max, 1, 2]
-    np.testing.assert_array_equal(field(index, "scores")[:, 0], np.float32(expected))
+    expected = [-0.75, 1.234, np.nan, np.nan, np.nan, np.finfo(np.float64).max, 1, 2]
+    np.testing.assert_array_equal(field(index, "scores")[:, 0], expected)
 
 
 def test_a_csv_row_may_be_longer_than_many_blocks(tmp_path, small_parts):

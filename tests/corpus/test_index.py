@@ -88,8 +88,8 @@ def test_empty_texts_are_left_out_and_extreme_scores_kept(tmp_path):
     index = index_of(save(tmp_path / "a.jsonl", [{"text": t, "source": d, "score": s} for t, d, s in rows]))
     assert (index.empty_documents, index.missing_scores.tolist()) == (2, [1])
     assert domains(index) == ["x", "(missing)", "one"] and index.domains == ("(missing)", "one", "x")
-    largest = np.finfo(np.float32).max
-    np.testing.assert_array_equal(field(index, "scores")[:, 0], [largest, np.nan, -largest])
+    largest = np.finfo(np.float64).max
+    np.testing.assert_array_equal(field(index, "scores")[:, 0], [largest, np.nan, -1e300])
 
 
 def test_nested_columns_and_no_domain(tmp_path):
@@ -97,6 +97,11 @@ def test_nested_columns_and_no_domain(tmp_path):
     index = index_of(save(tmp_path / "a.parquet", rows), text="page.body", domain=None, quality=["q.x.y.z"])
     assert (index.domains, index.domain_tokens.tolist(), index.missing_scores.tolist()) == (("all",), [3], [1])
     assert index.texts(next(index.read(0, np.array([1]), ["page.body"]))).to_pylist() == ["c"]
+
+
+def test_scores_that_agree_to_nine_digits_stay_apart(tmp_path):
+    rows = [row | {"score": 1 - number * 1e-12} for number, row in enumerate(documents(50))]
+    assert field(index_of(save(tmp_path / "a.jsonl", rows)), "scores")[:, 0].tolist() == [row["score"] for row in rows]
 
 
 def test_an_index_of_another_version_is_made_again(tmp_path, monkeypatch, tokenized):

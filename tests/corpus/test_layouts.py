@@ -34,7 +34,7 @@ def test_essential_web_by_name_is_sampled_and_fetched_once(hub):
     assert domains(index) == (essential_web.DOMAINS + ["(missing)"] * 4) * 20
     assert index.missing_scores.tolist() == [16] * 5
     scores = [row["quality_signals"]["fasttext"] for row in rows_of(index)]
-    assert field(index, "scores")[1, 1] == np.float32(scores[1]["fineweb_edu_approx"])
+    assert field(index, "scores")[1, 1] == scores[1]["fineweb_edu_approx"]
     assert index_of("essential-web", quick=True, **PRESET_ONLY).fingerprint == index.fingerprint
     assert len(downloads(hub)) == 2
 
@@ -104,7 +104,7 @@ def test_dolma_attributes_follow_their_shard(tmp_path):
     side = save(tmp_path / "attributes/x/web/0.jsonl.gz", rows)
     quality = ["@attributes/x/x__q", "@attributes/x/x__q.coverage", "@attributes/x/bare:low"]
     index = index_of(tmp_path, quality=quality)
-    expected = np.array([[0.5, 1, -2], [0.25, 0.8, -2], [0, 0, -2], [np.nan, 0, -2]], np.float32)
+    expected = np.array([[0.5, 1, -2], [0.25, 0.8, -2], [0, 0, -2], [np.nan, 0, -2]])
     np.testing.assert_array_equal(field(index, "scores"), expected)
     assert index.criteria == ("x__q", "x__q.coverage", "bare")
     for column, fault in ("@attributes/x/typo", "No row"), ("@attributes/y/bare", "does not exist"):

@@ -35,9 +35,19 @@ def test_intervals_cover_the_truth_95_times_in_100(make_world, seed_noise, item_
     [
         ({"best_measured": 0.0, "random": 0.5, "top_a": 0.3}, True, "recommended", "beats every baseline"),
         ({"best_measured": 0.0, "random": 0.5, "top_a": 0.0}, False, "recommended", "not ahead"),
-        ({"best_measured": -0.3, "random": 0.5, "top_a": -0.6}, False, "top_a", "a baseline's selection, because top_a"),
+        (
+            {"best_measured": -0.3, "random": 0.5, "top_a": -0.6},
+            False,
+            "top_a",
+            "a baseline's selection, because top_a",
+        ),
         ({"best_measured": 0.0, "random": -0.5, "top_a": 0.3}, False, "random", "it is ahead of recommended"),
-        ({"best_measured": -0.6, "random": 0.5, "top_a": -0.3}, True, "best_measured", "strongest baseline, top_a: +0."),
+        (
+            {"best_measured": -0.6, "random": 0.5, "top_a": -0.3},
+            True,
+            "best_measured",
+            "strongest baseline, top_a: +0.",
+        ),
         ({"best_measured": -0.3, "random": 0.5, "top_a": 0.3}, True, "best_measured", "best measured recipe beats"),
     ],
 )

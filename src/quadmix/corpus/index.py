@@ -99,7 +99,7 @@ class CorpusIndex:
         local = [numbers.get(name, -1) for name in read_json(part.stem.with_suffix(".json"))["domains"]]
         return DocumentTable(
             domain=np.array(local, np.int32).take(domain[chosen]),
-            scores=scores.clip(np.finfo("f4").min, np.finfo("f4").max).astype(np.float32),
+            scores=scores,
             tokens=tokens[chosen].copy(),
             key=document_keys(part.identity, row),
             row=row,
