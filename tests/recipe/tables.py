@@ -33,7 +33,7 @@ def messy_table(seed, documents=None):
         np.where(random.random(count) < 0.5, 0.5, 0.5 + random.normal(0, 1e-6, count)),
         random.choice([-np.inf, -3e38, -0.0, 0.0, 1e-44, 3e38, np.inf, np.nan], count),
     ]
-    kinds = [kind.astype(random.choice([np.float32, np.float64])) for kind in kinds]
+    kinds = [kind.astype(np.float32 if seed % 2 else np.float64) for kind in kinds]
     scores = np.stack(kinds, axis=1)[:, random.permutation(len(kinds))[: random.integers(0, 5)]]
     domain = random.choice(6, count, p=random.dirichlet(np.full(6, 0.5)))
     return table_of(scores, 1 + random.lognormal(5, 1, count), domain, seed)

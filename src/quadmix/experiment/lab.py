@@ -201,7 +201,8 @@ class Lab:
 
     def _saved_trial(self, key: str) -> Trial:
         stored = read_json(self.folder.proxy(key) / "trial.json")
-        recipe = Recipe.from_json(stored["recipe"]).match(self.space.domains, self.space.criteria)
+        recipe = Recipe.from_json(stored["recipe"] | {"other_domains": "drop"})
+        recipe = recipe.match(self.space.domains, self.space.criteria)
         return replace(self._search_trial(recipe, 0), folder=self.folder.proxy(key), seed=stored["seed"])
 
     def _seed(self, turn: int) -> int:
