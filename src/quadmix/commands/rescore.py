@@ -14,7 +14,7 @@ from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 
 # What belongs to one validation set does not carry over to another.
-_OF_THE_SET = ("num_samples_per_task", "strategy", "task_weight")
+_OF_THE_SET = ("val_column", "num_samples_per_task", "strategy", "task_weight")
 _CHANGEABLE = {"val_set", "eval_bundle", "val_source", "objective", "min_share", "max_share"}
 _CHANGEABLE |= {"verdict_proxy", "verdict_seeds", "decontaminate", *_OF_THE_SET}
 

@@ -1,6 +1,6 @@
 """`quadmix sample`: apply a recipe to a corpus."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,6 +35,7 @@ def sample(
     val_set: Names | None = None,
     decontaminate: bool = True,
     val_source: str | None = None,
+    val_column: Mapping[str, str] | None = None,
     eval_bundle: Path | None = None,
     tokenizer: str | None = None,
     seed: int = 0,
@@ -64,7 +65,7 @@ def sample(
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
     sets = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source, "seed": seed}
-    protected = protect_sample(recipe, sets | {"decontaminate": decontaminate}, tokenizer)
+    protected = protect_sample(recipe, sets | {"val_column": val_column, "decontaminate": decontaminate}, tokenizer)
     recipe = replace(recipe, targets=protected.records)
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:

@@ -37,8 +37,8 @@ def protect(
 ) -> Protected:
     """The `earlier` targets of a recipe that lies in `folder`, and the sets that a command's `options` name.
 
-    `options` has `val_set`, `eval_bundle`, `val_source`, `seed` and `decontaminate`. Without decontamination, an
-    earlier target that cannot be found is passed on as it was recorded.
+    `options` has `val_set`, `eval_bundle`, `val_source`, `val_column`, `seed` and `decontaminate`. Without
+    decontamination, an earlier target that cannot be found is passed on as it was recorded.
     """
     named = [_load(record, tokenizer) for record in target_records(options)]
     found, lost = [], []
@@ -114,7 +114,8 @@ def _find(
     elsewhere = replace(record, source=options["val_source"] or record.source)
     if record.name == "core" and (options["eval_bundle"] or any(other.name == "core" for other, _ in named)):
         elsewhere = replace(elsewhere, eval_bundle=target_records({**options, "val_set": "core"})[0].eval_bundle)
-    for candidate in dict.fromkeys((record, elsewhere) if record.eval_bundle else (elsewhere, record)):
+    candidates = [record, elsewhere] if record.eval_bundle else [elsewhere, record]
+    for candidate in candidates[: 1 + (elsewhere != record)]:
         fault = 'Its text has changed. To accept that, remove the target\'s "fingerprint" from a copy of the recipe.'
         try:
             if record.fingerprint in (None, (loaded := _load(candidate, tokenizer))[0].fingerprint):

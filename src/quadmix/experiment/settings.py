@@ -1,5 +1,6 @@
 """Everything that decides a run's result. It is saved with the run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +21,7 @@ class Settings:
     val_set: Names = "core"
     eval_bundle: str | Path | None = None
     val_source: str | None = None
+    val_column: Mapping[str, str] | None = None  # role → column
     num_samples_per_task: int | None = None
     block_size: int = defaults.BLOCK_SIZE
     strategy: str | None = None

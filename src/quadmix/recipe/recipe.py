@@ -84,7 +84,7 @@ class Recipe:
                 f"{listed(domains)}. Name the domain column with --domain or --preset."
             )
         unnamed = np.array(rows) < 0
-        others = [domains[m] for m in np.flatnonzero(unnamed)]
+        others = [name for name, m in zip(domains, rows, strict=True) if m < 0]
         if others and self.other_domains is None:
             share = "" if domain_tokens is None else f", {np.average(unnamed, weights=domain_tokens):.1%} of its tokens"
             raise QuadmixError(

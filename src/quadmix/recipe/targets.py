@@ -24,6 +24,7 @@ class TargetRecord:
     source: str | None = None
     seed: int = 0
     cap: int | None = None  # only openhermes is protected as a sample
+    columns: dict | None = None  # role → column, for a file whose columns the user named
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,10 @@ def read_record(kind: type[Record], stored: Any, what: str) -> Record:
             raise QuadmixError(f"{what} has {key} {value!r}, which is not valid. Mend it.")
     if not re.fullmatch("[0-9a-f]*", entries.get("fingerprint") or ""):  # it names a file
         raise QuadmixError(f"{what} has a damaged fingerprint. Restore it, or remove it.")
-    return kind(**entries | {"name": public(entries["name"])})
+    if not all(isinstance(column, str) for column in (entries.get("columns") or {}).values()):
+        raise QuadmixError(f"{what} has columns that are not names. Give a column's name for each role.")
+    entries["name"] = public(entries["name"])
+    return kind(**entries)
 
 
 def target_records(options: Mapping[str, Any]) -> list[TargetRecord]:
@@ -63,6 +67,7 @@ def target_records(options: Mapping[str, Any]) -> list[TargetRecord]:
                 source=options["val_source"],
                 seed=options["seed"],
                 cap=options.get("num_samples_per_task") if named == "openhermes" else None,
+                columns=dict(options["val_column"]) if options.get("val_column") and not named else None,
             )
         )
     return records
