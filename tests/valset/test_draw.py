@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from quadmix.valset.draw import draw, hold_out
+from quadmix.valset.draw import draw
 from quadmix.valset.items import Item
+from quadmix.valset.split import NO_SIDE, hold_out
 
 
 def items(count, per_passage=1):
@@ -35,17 +36,18 @@ def test_a_side_depends_on_neither_cap_nor_seed(count, per_passage, cap, seed):
     pool = items(count, per_passage)
     everything, drawn = draw(pool, 0, 0), draw(pool, cap, seed)
     assert len(set(ids(drawn))) == min(cap or count, count)
-    assert drawn.held_out.tolist() == everything.held_out[list(map(int, ids(drawn)))].tolist()
-    assert not set(drawn.passage[drawn.held_out]) & set(drawn.passage[~drawn.held_out])
-    assert abs(everything.held_out.sum() - count / 5) <= per_passage
+    assert drawn.split.held_out.tolist() == everything.split.held_out[list(map(int, ids(drawn)))].tolist()
+    assert not set(drawn.split.passage[drawn.split.held_out]) & set(drawn.split.passage[~drawn.split.held_out])
+    assert abs(everything.split.held_out.sum() - count / 5) <= per_passage
 
 
 def test_a_capped_task_holds_out_a_fifth():
-    assert draw(items(1000, 4), 50, 0).held_out.sum() == 10
+    assert draw(items(1000, 4), 50, 0).split.held_out.sum() == 10
 
 
 def test_a_passage_with_most_items_stays_in_the_search():
-    assert hold_out(np.array([1] * 8 + [2, 3], dtype=np.uint64)).tolist() == [False] * 8 + [True] * 2
+    groups = np.array([1] * 8 + [2, 3], dtype=np.uint64)
+    assert hold_out(groups, np.zeros(10, int), np.full(10, NO_SIDE, np.int8)).tolist() == [False] * 8 + [True] * 2
 
 
 def test_a_shared_instruction_is_not_a_passage(load_rows):

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,8 @@ from quadmix.names import Names, each_once
 from quadmix.storage import locked
 from quadmix.valset import describe
 from quadmix.valset.export import check_formats, export, write_card
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import load_valset, stream_protected
+from quadmix.valset.packing import pack
 
 
 def build_valset(
@@ -33,17 +35,16 @@ def build_valset(
     check_formats(formats)
     if input and "openhermes" not in map(str.lower, each_once(sets)):
         raise QuadmixError(f"--input is the local source of openhermes. For your own set, run `valset build {input}`.")
-    valset = load_valset(
-        sets,
-        tokenizer=tokenizer,
-        eval_bundle=eval_bundle,
-        cap=num_samples_per_task,
-        block_size=block_size,
-        seed=seed,
-        source=val_source,
-        strategy=strategy,
-        openhermes_file=input,
-    )
+    options: dict[str, Any] = {
+        "tokenizer": tokenizer,
+        "eval_bundle": eval_bundle,
+        "cap": num_samples_per_task,
+        "seed": seed,
+        "source": val_source,
+        "openhermes_file": input,
+    }
+    valset = load_valset(sets, block_size=block_size, strategy=strategy, **options)
+    valset = replace(valset, protected=pack(stream_protected(sets, **options)))
     summary = describe.summarise(valset) | {"faults": describe.faults(valset)}
     inputs = [Path(name).resolve() for name in each_once(sets) + each_once(input)]
     with locked(Path(output_dir)):

@@ -11,7 +11,7 @@ from quadmix.experiment.plan import Scale
 from quadmix.experiment.settings import Settings
 from quadmix.proxy.presets import preset
 from quadmix.search.objective import Objective
-from quadmix.valset.load import load_uncapped, load_valset
+from quadmix.valset.load import load_uncapped, load_valset, protected_texts
 from quadmix.valset.valset import STRATEGIES, ValSet
 
 
@@ -22,7 +22,7 @@ class Target:
     objective: Objective
     cap: int | None
     avoid: list[str]  # texts that the corpus must not overlap
-    clean_ids: list[str]  # of the items that the search never sees
+    clean_ids: list[str]  # of all held-out items, also those past the cap
 
     @property
     def search(self) -> ValSet:
@@ -40,7 +40,8 @@ def load_target(settings: Settings, scale: Scale) -> Target:
 
     @cache
     def load(cap: int | None, block_size: int) -> ValSet:
-        return load_valset(settings.val_set, cap=cap, block_size=block_size, **options)
+        valset = load_valset(settings.val_set, cap=cap, block_size=block_size, **options)
+        return replace(valset, protected=None, held_out_ids=None)  # a worker's copy stays small
 
     # A proxy is never scored on positions further out than it was trained on.
     names = (settings.proxy or scale.proxy, settings.verdict_proxy or settings.proxy or scale.proxy)
@@ -49,20 +50,22 @@ def load_target(settings: Settings, scale: Scale) -> Target:
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)
-    search, held_out = search.take(search.side(held_out=False)), held_out.take(held_out.side(held_out=True))
+    # An item of one set may overlap another set's held-out item that the cap left out.
+    excluded = set(whole.item_id[whole.excluded])
+    searched = [place for place in search.side(held_out=False) if search.item_id[place] not in excluded]
+    search, held_out = search.take(np.array(searched, dtype=np.intp)), held_out.take(held_out.side(held_out=True))
     if not len(search) or len(np.unique(held_out.passage)) < 2:
         raise QuadmixError(
             f"The validation set gives {len(search)} items to search on and {len(held_out)} to hold out, too few for "
-            "a verdict. Give a set of 20 unrelated items or more."
+            "a verdict. Give a set of 20 or more items that share no passage and no 13 words in a row."
         )
     objective = Objective.parse(settings.objective, settings.task_weight, search)
     for part in (search, held_out):
         objective.task_weights(part)
+    avoid = protected_texts(settings.val_set, cap=cap, **options) if settings.decontaminate else []
     # A cap above OpenHermes's own brings items that its sample lacks.
-    known = set(whole.ids())
-    extra = [part.take(np.flatnonzero([name not in known for name in part.ids()])) for part in (search, held_out)]
-    avoid = [text for part in (whole, *extra) for text in part.texts()] if settings.decontaminate else []
-    return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid, held_out.ids())
+    clean_ids = dict.fromkeys([*(whole.held_out_ids or whole.item_id[whole.held_out]), *held_out.ids()])
+    return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid, list(clean_ids))
 
 
 def _cap_for(valset: ValSet, scored_tokens: int, block_size: int) -> int | None:

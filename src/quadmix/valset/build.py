@@ -1,19 +1,24 @@
 """A set from something on this machine: a bundle, files of items, or a set that is tokenised already."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
 from quadmix.tokenizer import Tokenizer
 from quadmix.valset import rows, store
 from quadmix.valset.bundle import CORE_CATEGORIES, bundle_items, bundle_tasks, is_bundle
-from quadmix.valset.draw import cap_documents, draw
+from quadmix.valset.draw import cap_documents, draw, split_of
 from quadmix.valset.encode import encode, fit_to_block, retokenise
 from quadmix.valset.exchange import own_tokenizer, read_pt
 from quadmix.valset.items import Item
+from quadmix.valset.packing import pack
+from quadmix.valset.parquet import is_export, parquet_texts, read_parquet
+from quadmix.valset.split import keep_sides
 from quadmix.valset.valset import ValSet
 
 BUNDLE_CAP = 5000
@@ -27,27 +32,62 @@ class Settings:
     cap: int | None  # None is the source's own default, and 0 is all
     block_size: int
     seed: int
+    columns: Mapping[str, str] | None = None  # the user's names for the columns of a file of items
 
     def cap_or(self, default: int) -> int:
         return default if self.cap is None else self.cap
 
 
 def from_path(path: Path, settings: Settings) -> ValSet:
+    if path.exists() and is_bundle(path):
+        return from_bundle(path, settings)
+    files = _files(path)
+    if files[0].suffix.lower() in _TOKENISED:
+        return adapt(read_tokenised(files[0], set_name(files[0])), settings)
+    if len(files) == 1 and is_export(files[0]):
+        return adapt(read_parquet(files[0], settings.tokenizer, set_name(path)), settings)
+    return from_files(files, path, settings)
+
+
+def source_texts(path: Path, columns: Mapping[str, str] | None = None) -> Iterator[str]:
+    """The text of every row of the set at `path`, without tokenising it."""
+    if path.exists() and is_bundle(path):
+        yield from (item.source for item in bundle_items(bundle_tasks(path)))
+        return
+    for file in _files(path):
+        if file.suffix.lower() in _TOKENISED:
+            if (valset := read_tokenised(file, set_name(file))).protected is None:
+                _warn_of_decoded_text(file.name)
+                own_tokenizer(valset, valset.metadata["tokenizer"])  # in another, the text would be nonsense
+            yield from valset.protected_texts()
+        elif is_export(file):
+            yield from parquet_texts(file)
+        else:
+            yield from (item.source for item in rows.read_items(file, rows.stem(file.name)))
+
+
+@cache
+def _warn_of_decoded_text(name: str) -> None:
+    log.warning(
+        "%s does not carry its source's rows, so only its own documents are kept out of the corpus. To keep out "
+        "every item whole, give the source, or build the set from it again.",
+        name,
+    )
+
+
+def _files(path: Path) -> list[Path]:
     if not path.exists():
         raise QuadmixError(
             f"{path} does not exist. A validation set is core, openhermes, a file, a folder or a Hub URL "
             "(hf://datasets/OWNER/NAME)."
         )
-    if is_bundle(path):
-        return from_bundle(path, settings)
+    files = [path]
     if path.is_dir():
-        names = pick_files([file.name for file in sorted(path.iterdir()) if file.is_file()], path)
-        if not names[0].lower().endswith(_TOKENISED):
-            return from_files([path / name for name in names], path, settings)
-        path = path / names[0]
-    if path.suffix.lower() in _TOKENISED:
-        return adapt(read_tokenised(path, set_name(path)), settings)
-    return from_files([path], path, settings)
+        names = [file.name for file in sorted(path.iterdir()) if file.is_file()]
+        files = [path / name for name in pick_files(names, path)]
+    if empty := [file for file in files if file.is_file() and not file.stat().st_size]:
+        raise QuadmixError(f"{empty[0]} has no bytes, as after a failed copy. Replace or remove it.")
+    return files
 
 
 def pick_files(names: Sequence[str], folder: object) -> list[str]:
@@ -78,16 +118,12 @@ def from_bundle(path: Path, settings: Settings) -> ValSet:
 
 def from_files(files: list[Path], source: Path, settings: Settings) -> ValSet:
     """Rows without a task column go under their file's name."""
-    if empty := [file for file in files if file.is_file() and not file.stat().st_size]:
-        raise QuadmixError(f"{empty[0]} has no bytes, as after a failed copy. Replace or remove it.")
     categories: dict[str, str] = {}
     # With several files, a task's rows may lie in any of them, so an id needs the file too.
-    items = chain.from_iterable(
-        (
-            item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
-            for item in rows.read_items(file, rows.stem(file.name), categories=categories)
-        )
+    items = (
+        item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
         for file in files
+        for item in rows.read_items(file, rows.stem(file.name), categories=categories)
     )
     valset = from_items(items, source, settings, FILE_CAP, categories)
     if settings.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:
@@ -96,14 +132,21 @@ def from_files(files: list[Path], source: Path, settings: Settings) -> ValSet:
 
 
 def from_items(
-    items: Iterable[Item], source: Path, settings: Settings, default_cap: int, categories: Mapping[str, str]
+    items: Iterable[Item],
+    source: Path,
+    settings: Settings,
+    default_cap: int,
+    categories: Mapping[str, str],
+    sample_only: bool = False,
 ) -> ValSet:
-    """`categories` may fill as `items` is read."""
+    """`categories` may fill as `items` is read. With `sample_only`, the items past the cap are no part of the set."""
     cap = settings.cap_or(default_cap)
-    drawn = draw(items, cap, settings.seed)
+    drawn = draw(items if sample_only else (item._replace(source="") for item in items), cap, settings.seed)
     metadata = {"name": set_name(source), "source": str(source), "cap": cap, "seed": settings.seed}
     valset = encode(drawn, settings.tokenizer, CORE_CATEGORIES | dict(categories), metadata)
     valset = valset.with_metadata(assistant_turns=all(item.assistant_turn for item in drawn.items))
+    if sample_only:
+        valset = replace(valset, protected=pack(item.source for item in drawn.items), held_out_ids=None)
     return fit_to_block(valset, settings.block_size)
 
 
@@ -116,8 +159,14 @@ def read_tokenised(path: Path, name: str) -> ValSet:
 
 def adapt(valset: ValSet, settings: Settings, afresh: bool = False) -> ValSet:
     """A tokenised set under these settings. Its tokens are kept only if they are the wanted tokenizer's."""
+    if valset.metadata.get("split_by_passage"):  # as version 1 was, so its sides may share runs
+        texts = map(
+            own_tokenizer(valset, valset.metadata["tokenizer"]).text, np.split(valset.tokens, valset.offsets[1:-1])
+        )
+        valset = replace(valset, **keep_sides(texts, split_of(valset), valset.task)._asdict())
+        valset = valset.with_metadata(split_by_passage=False)
     if settings.cap:
-        valset = valset.take(cap_documents(valset.task, valset.tasks, valset.held_out, settings.cap, settings.seed))
+        valset = valset.take(cap_documents(valset, settings.cap, settings.seed))
         valset = valset.with_metadata(cap=settings.cap, seed=settings.seed)
     tokenizer = settings.tokenizer
     if afresh or valset.metadata.get("tokenizer_fingerprint") != tokenizer.fingerprint:

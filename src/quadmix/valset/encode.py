@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from quadmix.errors import QuadmixError
 from quadmix.tokenizer import Tokenizer
-from quadmix.valset.draw import Drawn
+from quadmix.valset.draw import Drawn, split_of
 from quadmix.valset.items import Item, pair
+from quadmix.valset.packing import Options
 from quadmix.valset.valset import ValSet, offsets_of
 
 _BATCH = 4096  # items tokenised at once
@@ -29,15 +30,20 @@ def encode(drawn: Drawn, tokenizer: Tokenizer, categories: Mapping[str, str], me
         scored=answer,
         offsets=offsets_of(lengths),
         task=np.array([tasks[item.task] for item in drawn.items], dtype=np.int32),
-        held_out=drawn.held_out,
         tasks=tuple(tasks),
         categories=tuple(categories.get(name, name) for name in tasks),
         metadata={"strategy": "continuation", "available": drawn.available, "dropped": drawn.empty}
         | metadata
         | {"tokenizer": tokenizer.name, "tokenizer_fingerprint": tokenizer.fingerprint},
-        passage=drawn.passage,
+        **drawn.split._asdict(),
         item_id=np.array([item.id for item in drawn.items], dtype=object),
+        options=np.fromiter(map(_options, drawn.items), object),
+        held_out_ids=drawn.held_out_ids,
     )
+
+
+def _options(item: Item) -> Options:
+    return ((item.context, item.continuation), *item.wrong) if item.wrong else ()
 
 
 def _tokenise(
@@ -107,7 +113,7 @@ def retokenise(valset: ValSet, old: Tokenizer, new: Tokenizer) -> ValSet:
             f"{valset.metadata['source']} is in the tokenizer {old.name}, and scores several spans of a document, so "
             f"it cannot be tokenised afresh for {new.name}. Give the set as text."
         )
-    drawn = Drawn(decode(valset, old), valset.passage, valset.held_out, {}, 0)
+    drawn = Drawn(decode(valset, old), split_of(valset), {}, 0, valset.held_out_ids)
     categories = dict(zip(valset.tasks, valset.categories, strict=True))
     kept = {key: value for key, value in valset.metadata.items() if key not in ("tokenised_elsewhere", "block_size")}
-    return encode(drawn, new, categories, kept)
+    return replace(encode(drawn, new, categories, kept), options=valset.options, protected=valset.protected)

@@ -5,6 +5,7 @@ import mmap
 import pickle
 import warnings
 import zipfile
+from base64 import b64decode, b64encode
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.bundle import CORE_CATEGORIES
 from quadmix.valset.draw import split_documents
 from quadmix.valset.encode import decode
-from quadmix.valset.store import MARK, VERSION, check_version
+from quadmix.valset.store import EXTRAS, MARK, VERSION, check_version, packed_extras, with_extras
 from quadmix.valset.valset import ValSet, offsets_of
 
 _NEOX = "gpt-neox-20b"  # the published files' name for the default tokenizer
@@ -57,7 +58,8 @@ def write_pt(valset: ValSet, path: Path) -> None:
             "ids": valset.ids(),
             "held_out": valset.held_out.tolist(),
             "passages": valset.passage.tolist(),
-        },
+        }
+        | {name: b64encode(packed).decode() for name, packed in packed_extras(valset).items()},
     }
     metadata = json.loads(json.dumps(metadata))  # a pickle's bytes depend on which equal strings are one object
     content = {"token_ids": torch.from_numpy(token_ids), "loss_mask": torch.from_numpy(loss_mask), "metadata": metadata}
@@ -81,16 +83,20 @@ def read_pt(path: Path, name: str) -> ValSet:
         if (saved := content.get("metadata", {}).get(MARK)) is None:
             return _complete_foreign(valset, content.get("metadata", {}), path)
         check_version(saved["version"], path)
+        extras = {name: b64decode(saved[name]) for name in EXTRAS if name in saved}
         if {len(saved[key]) for key in ("ids", "held_out", "passages")} != {len(valset)}:
             log.warning("%s has lost or gained rows since it was written, so it is split afresh.", path)
-            return _complete_foreign(valset, content["metadata"], path)
-        return replace(
+            return replace(_complete_foreign(valset, content["metadata"], path), protected=extras.get("protected"))
+        valset = replace(
             valset,
             held_out=np.array(saved["held_out"], dtype=bool),
             passage=np.array(saved["passages"], dtype=np.uint64),
             item_id=np.array(saved["ids"], dtype=object),
             categories=tuple(saved["categories"].get(task, task) for task in valset.tasks),
             metadata=saved["metadata"],
+        )
+        return (
+            valset.with_metadata(split_by_passage=True) if saved["version"] == 1 else with_extras(valset, extras, path)
         )
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
@@ -155,7 +161,7 @@ def _complete_foreign(valset: ValSet, metadata: dict[str, Any], path: Path) -> V
         log.warning("%s names no tokenizer, so it is taken to be GPT-NeoX-20B's, as the format has it.", path)
     name = str(metadata.get("tokenizer") or _NEOX)
     tokenizer = own_tokenizer(valset, defaults.TOKENIZER if Path(name).name.lower() == _NEOX else name)
-    passage, held_out = split_documents(decode(valset, tokenizer), valset.task)
+    split = split_documents(decode(valset, tokenizer))
     strategy = str(metadata.get("loss_strategy") or metadata.get("strategy"))
     found = {
         "tokenizer": tokenizer.name,
@@ -165,7 +171,7 @@ def _complete_foreign(valset: ValSet, metadata: dict[str, Any], path: Path) -> V
         "strategy": "whole" if strategy == "full_sequence" and valset.answer.all() else "continuation",
     }
     tokens = valset.tokens.astype(tokenizer.dtype)
-    return replace(valset, tokens=tokens, passage=passage, held_out=held_out, metadata=valset.metadata | found)
+    return replace(valset, tokens=tokens, metadata=valset.metadata | found, **split._asdict())
 
 
 def own_tokenizer(valset: ValSet, name: str) -> Tokenizer:

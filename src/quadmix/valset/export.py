@@ -10,12 +10,11 @@ import yaml
 
 from quadmix.errors import QuadmixError
 from quadmix.storage import atomic, fingerprint
-from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import store
 from quadmix.valset.bundle import CORE_CATEGORIES
-from quadmix.valset.encode import decode
 from quadmix.valset.exchange import strategy_name, write_pt
 from quadmix.valset.named import FILE_STEMS
+from quadmix.valset.parquet import write_parquet
 from quadmix.valset.valset import ValSet
 
 
@@ -23,24 +22,6 @@ class Format(NamedTuple):
     ending: str
     write: Callable[[ValSet, Path], None]
     description: str  # for the card
-
-
-def _write_parquet(valset: ValSet, path: Path) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    items = decode(valset, load_tokenizer(valset.metadata["tokenizer"]))
-    columns = {
-        "id": valset.ids(),
-        "task": [item.task for item in items],
-        "category": [valset.categories[task] for task in valset.task],
-        "context": [item.context for item in items],
-        "delimiter": [""] * len(items),
-        "continuation": [item.continuation for item in items],
-        "held_out": valset.held_out,
-        "passage_id": [f"{passage:016x}" for passage in valset.passage.tolist()],
-    }
-    pq.write_table(pa.table(columns, metadata={store.MARK: str(store.VERSION)}), path, compression="zstd")
 
 
 FORMATS = {
@@ -53,7 +34,7 @@ FORMATS = {
         "so take lengths from the mask.",
     ),
     "parquet": Format(
-        ".parquet", _write_parquet, "The text. A model reads `context + continuation`, tokenised as one string."
+        ".parquet", write_parquet, "The text. A model reads `context + continuation`, tokenised as one string."
     ),
 }
 

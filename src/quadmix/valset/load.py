@@ -1,6 +1,7 @@
 """From what the user names to one set that is ready to score."""
 
 from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,9 +13,11 @@ from quadmix.errors import QuadmixError
 from quadmix.names import Names, each_once
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import rows
-from quadmix.valset.build import Settings, from_path, pick_files
-from quadmix.valset.download import hub_file, hub_listing, parse_hub_url
-from quadmix.valset.named import FILE_STEMS, load_named
+from quadmix.valset.build import FILE_CAP, Settings, from_path, pick_files, source_texts
+from quadmix.valset.download import HubPath, hub_file, hub_listing, parse_hub_url
+from quadmix.valset.named import FILE_STEMS, core_texts, load_named
+from quadmix.valset.packing import pack
+from quadmix.valset.split import Split, keep_sides
 from quadmix.valset.valset import STRATEGIES, ValSet, offsets_of
 
 
@@ -29,51 +32,78 @@ def load_valset(
     source: str | None = None,
     strategy: str | None = None,
     openhermes_file: Path | None = None,
+    columns: Mapping[str, str] | None = None,
 ) -> ValSet:
     """Each name is `core`, `openhermes`, a path or a Hub URL. `cap` is per task; None is each set's own, 0 is all."""
     wanted = each_once(names)
-    if source not in (None, "hub", "local"):
-        raise QuadmixError(f"{source!r} is not a source. Give --val-source hub or local.")
+    _check_source(source)
     if strategy not in (None, *STRATEGIES):
         raise QuadmixError(f"{strategy!r} is not a loss strategy. Give --strategy {' or '.join(STRATEGIES)}.")
     if not wanted or block_size < 2 or (cap or 0) < 0:
         raise QuadmixError("Name a validation set, with a block size of 2 or more and a cap of 0 or more.")
-    settings = Settings(load_tokenizer(tokenizer), cap, block_size, seed)
+    settings = Settings(load_tokenizer(tokenizer), cap, block_size, seed, columns)
     local = {"core": eval_bundle and Path(eval_bundle), "openhermes": openhermes_file and Path(openhermes_file)}
     sets = []
     for name in wanted:
         if name.lower() in FILE_STEMS:
             sets.append(load_named(name.lower(), settings, source, local[name.lower()]))
+        elif "://" in name:
+            with hub_file(file := _hub_path(name)) as path:
+                sets.append(from_path(path, settings).with_metadata(source=str(file)))
         else:
-            sets.append(_from_hub(name, settings) if "://" in name else from_path(Path(name).expanduser(), settings))
+            sets.append(from_path(Path(name).expanduser(), settings))
     valset = sets[0] if len(sets) == 1 else join(sets)
     return valset.with_strategy(strategy) if strategy else valset
 
 
 def load_uncapped(names: Names, **options: Any) -> ValSet:
-    """All that a corpus must not overlap: every test item. OpenHermes is training data, so only its sample counts."""
+    """Every test item. OpenHermes is training data, so only its sample counts."""
     sets = [load_valset(name, cap=None if name.lower() == "openhermes" else 0, **options) for name in each_once(names)]
     return sets[0] if len(sets) == 1 else join(sets)
 
 
 def protected_texts(names: Names, **options: Any) -> list[str]:
-    """What a corpus must not overlap, as a string for each item."""
-    return load_uncapped(names, **options).texts()
+    """What a corpus must not overlap: the `Item.source` of every row. The options are those of `load_valset`."""
+    return list(stream_protected(names, **options))
 
 
-def _from_hub(url: str, settings: Settings) -> ValSet:
+def stream_protected(names: Names, *, cap: int | None = None, **options: Any) -> Iterator[str]:
+    """OpenHermes is training data, so only its sample counts, which a `cap` can enlarge. No other set is capped."""
+    _check_source(source := options.get("source"))
+    for name in each_once(names):
+        if name.lower() == "core":
+            yield from core_texts(source, Path(bundle) if (bundle := options.get("eval_bundle")) else None)
+        elif name.lower() == "openhermes":
+            sample = options | {"block_size": defaults.BLOCK_SIZE}
+            larger = cap == 0 or (cap or 0) > FILE_CAP
+            yield from load_valset(name, cap=cap if larger else None, **sample).protected_texts()
+        elif "://" in name:
+            with hub_file(_hub_path(name)) as path:
+                yield from source_texts(path, options.get("columns"))
+        else:
+            yield from source_texts(Path(name).expanduser(), options.get("columns"))
+
+
+def _check_source(source: str | None) -> None:
+    if source not in (None, "hub", "local"):
+        raise QuadmixError(f"{source!r} is not a source. Give --val-source hub or local.")
+
+
+def _hub_path(url: str) -> HubPath:
     file = parse_hub_url(url)
     if not (rows.is_readable(file.path) or file.path.lower().endswith((".pt", ".valset", ".zip"))):
         found = pick_files(hub_listing(file), url)
         if len(found) > 1:
             raise QuadmixError(f"{url} holds several files ({', '.join(found[:10])}). Add one's name to the URL.")
         file = replace(file, path=found[0])
-    with hub_file(file) as path:
-        return from_path(path, settings).with_metadata(source=str(file))
+    return file
 
 
 def join(sets: list[ValSet]) -> ValSet:
-    """Sets in one tokenizer as one. A task that several have takes its set's name, or else its number, in front."""
+    """Sets in one tokenizer as one. A task that several have takes its set's name, or else its number, in front.
+
+    Each keeps its held-out items, and the search loses what overlaps those of another set.
+    """
     uses = Counter(task for valset in sets for task in valset.tasks)
     names = [valset.metadata["name"] for valset in sets]
     prefixes = names if len(set(names)) == len(names) else [str(place + 1) for place in range(len(sets))]
@@ -95,14 +125,17 @@ def join(sets: list[ValSet]) -> ValSet:
         return [valset.metadata.get(key, default) for valset in sets]
 
     strategies = set(each("strategy"))
-    # A passage that two sets share is held out in both or in neither.
-    passage, held_out = joined("passage"), joined("held_out")
+    texts = (text for valset in sets for text in valset.texts())
+    origin = np.repeat(np.arange(len(sets)), list(map(len, sets)))
+    split = keep_sides(texts, Split(*map(joined, Split._fields)), np.concatenate(task), origin)
+    protected = None
+    if any(valset.protected for valset in sets):
+        protected = b"".join(valset.protected or pack(valset.texts()) for valset in sets)
     return ValSet(
         tokens=joined("tokens"),
         scored=joined("scored"),
         offsets=offsets_of(np.concatenate([np.diff(valset.offsets) for valset in sets])),
         task=np.concatenate(task),
-        held_out=np.isin(passage, passage[held_out]),
         tasks=tuple(tasks),
         categories=tuple(category for valset in sets for category in valset.categories),
         metadata={key: sets[0].metadata[key] for key in ("tokenizer", "tokenizer_fingerprint")}
@@ -119,6 +152,8 @@ def join(sets: list[ValSet]) -> ValSet:
             "assistant_turns": all(each("assistant_turns")),
         },
         answer=joined("answer" if len(strategies) == 1 else "scored"),
-        passage=passage,
+        **split._asdict(),
         item_id=np.concatenate(ids),
+        options=joined("options"),
+        protected=protected,
     )

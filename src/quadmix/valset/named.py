@@ -4,24 +4,28 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
 from quadmix.errors import QuadmixError
 from quadmix.progress import log
-from quadmix.storage import cache_dir, fingerprint
+from quadmix.storage import atomic, cache_dir, fingerprint
 from quadmix.valset import build, items
 from quadmix.valset.build import Settings
 from quadmix.valset.bundle import bundle_files
 from quadmix.valset.download import HubPath, bundle_file, bundle_url, hub_file
 from quadmix.valset.exchange import read_pt
+from quadmix.valset.packing import pack, unpack
 from quadmix.valset.rows import read_items
 from quadmix.valset.store import SUFFIX, VERSION, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 
+T = TypeVar("T")
+
 # The stems of the published files' names.
 FILE_STEMS = {"core": "core_22tasks", "openhermes": "openhermes_10k_assistant"}
-_RULES = 1  # raise it when a change to extraction, the draw or the split makes cached sets stale
+_RULES = 2  # raise it when a change to extraction, the draw or the split makes cached sets stale
 _REMEDIES = {
     "core": "Check the connection and HF_ENDPOINT, or get eval_bundle.zip elsewhere and give it as --eval-bundle.",
     "openhermes": "Check the connection and HF_ENDPOINT, or get openhermes2_5.json elsewhere, run "
@@ -41,20 +45,41 @@ class _Source:
 
 def load_named(name: str, settings: Settings, first: str | None, local: Path | None) -> ValSet:
     """`local` is the eval bundle, or the OpenHermes file. Sources of the kind `first` are tried first."""
+    return _try_sources(
+        name,
+        first,
+        local,
+        lambda source: _serve(source, name, settings),
+        lambda source: _cached(source, settings).is_file(),
+    )
+
+
+def core_texts(first: str | None, bundle: Path | None) -> list[str]:
+    """The text of every row of `core`, from the best source that a set has been built from, or can be."""
+
+    def has_served(source: _Source) -> bool:
+        return any(_stem(source).parent.glob(f"{_stem(source).name}*"))
+
+    return _try_sources("core", first, bundle, _serve_texts, has_served)
+
+
+def _try_sources(
+    name: str, first: str | None, local: Path | None, serve: Callable[[_Source], T], cached: Callable[[_Source], bool]
+) -> T:
     if local and not local.exists():
         raise QuadmixError(f"{local} does not exist. Check the path, or leave it out to download {name}.")
     sources = sorted(_core(local) if name == "core" else _openhermes(local), key=lambda source: source.kind != first)
 
     def rank(source: _Source) -> bool:
         """A remote source that failed last time is not asked again while a later one's set is in the cache."""
-        return source.kind not in ("local", first) and not _cached(source, settings).is_file()
+        return source.kind not in ("local", first) and not cached(source)
 
     if any(source.kind != "local" and not rank(source) for source in sources):
         sources.sort(key=rank)
     failures = []
     for source in sources:
         try:
-            valset = _serve(source, name, settings)
+            served = serve(source)
         except QuadmixError as error:
             if source.required:
                 raise
@@ -64,7 +89,7 @@ def load_named(name: str, settings: Settings, first: str | None, local: Path | N
             continue
         if local and source.kind != "local" and first is None:
             log.warning("%s was not read, as the Hub comes first. Give --val-source local to use it.", local)
-        return valset
+        return served
     raise QuadmixError(f"No source could supply {name}. Tried:{''.join(failures)}\n{_REMEDIES[name]}")
 
 
@@ -84,10 +109,27 @@ def _serve(source: _Source, name: str, settings: Settings) -> ValSet:
     return valset
 
 
+def _serve_texts(source: _Source) -> list[str]:
+    cached = _stem(source).with_suffix(".jsonl.zst")
+    with suppress(QuadmixError, OSError):
+        if texts := list(unpack(cached.read_bytes(), cached)):
+            return texts
+    with source.fetch() as path:
+        texts = list(build.source_texts(path))
+    with suppress(OSError), atomic(cached) as partial:  # loading the set warns of a cache that cannot be written
+        partial.write_bytes(pack(texts))
+    return texts
+
+
 def _cached(source: _Source, settings: Settings) -> Path:
-    states = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in source.files()]
     options = settings.tokenizer.fingerprint, settings.cap, settings.block_size, settings.seed
-    return cache_dir() / "valsets" / f"{fingerprint(VERSION, _RULES, states or source.name, options)}{SUFFIX}"
+    return Path(f"{_stem(source)}-{fingerprint(options)}{SUFFIX}")
+
+
+def _stem(source: _Source) -> Path:
+    """The start of the path of everything that is cached from this source as it is now."""
+    states = [(file.resolve(), file.stat().st_size, file.stat().st_mtime_ns) for file in source.files()]
+    return cache_dir() / "valsets" / fingerprint(VERSION, _RULES, states or source.name)
 
 
 def _core(bundle: Path | None) -> list[_Source]:
@@ -143,7 +185,8 @@ def _openhermes_from_tokens(path: Path, settings: Settings) -> ValSet:
 
 
 def _openhermes_from_chats(path: Path, settings: Settings) -> ValSet:
-    return build.from_items(read_items(path, "openhermes", items.chat), path, settings, build.FILE_CAP, {})
+    chats = read_items(path, "openhermes", items.chat)
+    return build.from_items(chats, path, settings, build.FILE_CAP, {}, sample_only=True)
 
 
 def _warn_of_published_limit(settings: Settings, limit: int) -> None:

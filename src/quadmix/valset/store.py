@@ -1,5 +1,7 @@
 """The product's own file format for a set: safetensors, without padding."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,19 +11,41 @@ from safetensors.numpy import save
 
 from quadmix.errors import QuadmixError
 from quadmix.storage import atomic
+from quadmix.valset.packing import expand, pack, shorten, unpack
 from quadmix.valset.valset import ValSet
 
 SUFFIX = ".valset"
-VERSION = 1
+VERSION = 2
 MARK = "quadmix_valset"  # the key of our metadata, in every format that a set is written in
 _PLAIN = ("tokens", "offsets", "task", "held_out", "passage")
 _MASKS = ("scored", "answer")
+EXTRAS = ("excluded", "options", "held_out_ids", "protected")  # since version 2; the last may be absent
+
+
+def packed_extras(valset: ValSet) -> dict[str, bytes]:
+    return {
+        "excluded": pack([np.flatnonzero(valset.excluded).tolist()]),
+        "options": pack(map(shorten, valset.options)),
+        "held_out_ids": pack([valset.held_out_ids]),
+    } | ({} if valset.protected is None else {"protected": valset.protected})
+
+
+def with_extras(valset: ValSet, packed: Mapping[str, bytes], path: Path) -> ValSet:
+    (excluded,), (held_out_ids,) = unpack(packed["excluded"], path), unpack(packed["held_out_ids"], path)
+    return replace(
+        valset,
+        excluded=np.isin(np.arange(len(valset)), excluded),
+        options=np.fromiter(map(expand, unpack(packed["options"], path)), object, len(valset)),
+        held_out_ids=held_out_ids,
+        protected=packed.get("protected"),
+    )
 
 
 def save_valset(valset: ValSet, path: Path) -> None:
     arrays = {name: np.ascontiguousarray(getattr(valset, name)) for name in _PLAIN}
     arrays |= {name: np.packbits(getattr(valset, name)) for name in _MASKS}
     arrays["item_id"] = np.frombuffer(orjson.dumps(valset.ids()), dtype=np.uint8)
+    arrays |= {name: np.frombuffer(packed, dtype=np.uint8) for name, packed in packed_extras(valset).items()}
     header = {"version": VERSION, "tasks": valset.tasks, "categories": valset.categories, "metadata": valset.metadata}
     with atomic(path) as partial:
         partial.write_bytes(save(arrays, {MARK: orjson.dumps(header).decode()}))
@@ -40,12 +64,16 @@ def read_valset(path: Path) -> ValSet:
             arrays = {name: file.get_tensor(name) for name in _PLAIN}
             for name in _MASKS:
                 arrays[name] = np.unpackbits(file.get_tensor(name), count=len(arrays["tokens"])).view(bool)
-            return ValSet(
+            valset = ValSet(
                 **arrays,
                 item_id=np.array(orjson.loads(file.get_tensor("item_id").tobytes()), dtype=object),
                 tasks=tuple(header["tasks"]),
                 categories=tuple(header["categories"]),
                 metadata=header["metadata"],
             )
+            if header["version"] == 1:
+                return valset.with_metadata(split_by_passage=True)
+            extras = {name: file.get_tensor(name).tobytes() for name in {*EXTRAS} & {*file.keys()}}
+            return with_extras(valset, extras, path)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise QuadmixError(f"{path} is not a whole validation set ({error}). Build the set again.") from None

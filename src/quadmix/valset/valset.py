@@ -1,7 +1,7 @@
 """A validation set in memory: documents end to end, without padding."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.errors import QuadmixError
+from quadmix.valset.packing import unpack
 
 STRATEGIES = ("continuation", "whole")
 
@@ -28,8 +29,15 @@ class ValSet:
     metadata: dict[str, Any]  # source, tokenizer, strategy
     # Left out, these are the scored tokens, one passage per document, and task/place.
     answer: NDArray[np.bool_] = None  # type: ignore[assignment]  # [tokens], the continuation, under any strategy
-    passage: NDArray[np.uint64] = None  # type: ignore[assignment]  # [documents], equal where a passage is shared
+    passage: NDArray[np.uint64] = None  # type: ignore[assignment]  # [documents], equal within a group
     item_id: NDArray[np.object_] = None  # type: ignore[assignment]  # [documents], strings
+    # [documents], true where one is not held out, but overlaps one that is, so that no search may see it
+    excluded: NDArray[np.bool_] = None  # type: ignore[assignment]
+    # [documents], each option's uncut (context, continuation), the right one first; () without wrong options
+    options: NDArray[np.object_] = None  # type: ignore[assignment]
+    # These two describe the whole source, before any cap. Without them, the documents are all that is known of it.
+    protected: bytes | None = None  # the text of every row, packed
+    held_out_ids: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.answer is None:
@@ -39,6 +47,10 @@ class ValSet:
         if self.item_id is None:
             names = [f"{self.tasks[task]}/{place}" for place, task in enumerate(self.task, 1)]
             object.__setattr__(self, "item_id", np.array(names, dtype=object))
+        if self.excluded is None:
+            object.__setattr__(self, "excluded", np.zeros(len(self), dtype=bool))
+        if self.options is None:
+            object.__setattr__(self, "options", np.fromiter([()] * len(self), object))
 
     def __len__(self) -> int:
         return len(self.task)
@@ -66,18 +78,13 @@ class ValSet:
             held_out=self.held_out[documents],
             passage=self.passage[documents],
             item_id=self.item_id[documents],
+            excluded=self.excluded[documents],
+            options=self.options[documents],
         )
 
     def side(self, held_out: bool) -> NDArray[np.intp]:
-        """The documents that are held out, or those that a search may see.
-
-        Each task is split by itself, so a passage that one task holds out is dropped from another's search.
-        """
-        if held_out:
-            return np.flatnonzero(self.held_out)
-        holders = dict(zip(self.passage[self.held_out].tolist(), self.task[self.held_out].tolist(), strict=True))
-        places = zip(self.passage.tolist(), self.task.tolist(), strict=True)
-        return np.flatnonzero(~self.held_out & np.array([holders.get(at, task) == task for at, task in places], bool))
+        """The documents that are held out, or those that a search may see."""
+        return np.flatnonzero(self.held_out if held_out else ~self.held_out & ~self.excluded)
 
     def with_strategy(self, strategy: str) -> "ValSet":
         """The same documents, scored on their continuation or on the whole sequence."""
@@ -118,11 +125,16 @@ class ValSet:
         tokenizer = load_tokenizer(self.metadata["tokenizer"])
         return [tokenizer.text(self.tokens[start:end]) for start, end in pairwise(self.offsets.tolist())]
 
+    def protected_texts(self) -> Iterator[str]:
+        """What a corpus must not overlap: the source's rows if the set carries them, or else its own text."""
+        return iter(self.texts()) if self.protected is None else unpack(self.protected, self.metadata["source"])
+
     def fingerprint(self) -> str:
         """Changes with anything that changes a loss, a mean of losses or the split."""
         digest = hashlib.sha256(repr((self.tasks, self.categories)).encode())
         for values in (self.tokens, self.scored, self.answer, self.offsets, self.task, self.held_out):
             digest.update(np.ascontiguousarray(values).data)
+        digest.update(np.flatnonzero(self.excluded).data)
         return digest.hexdigest()[:20]
 
 
