@@ -141,7 +141,7 @@ def from_items(
 ) -> ValSet:
     """`categories` may fill as `items` is read. With `sample_only`, the items past the cap are no part of the set."""
     cap = settings.cap_or(default_cap)
-    drawn = draw(items if sample_only else (item._replace(source="") for item in items), cap, settings.seed)
+    drawn = draw(items, cap, settings.seed, keep_source=sample_only)
     metadata = {"name": set_name(source), "source": str(source), "cap": cap, "seed": settings.seed}
     valset = encode(drawn, settings.tokenizer, CORE_CATEGORIES | dict(categories), metadata)
     valset = valset.with_metadata(assistant_turns=all(item.assistant_turn for item in drawn.items))

@@ -27,7 +27,7 @@ class Drawn:
     held_out_ids: list[str] | None  # before the cap
 
 
-def draw(items: Iterable[Item], cap: int, seed: int) -> Drawn:
+def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) -> Drawn:
     """Up to `cap` items per task (0: all), in one pass that holds a few times that many. All items are split."""
     tasks: dict[str, _Reservoir] = {}
     ids, empty = [], 0
@@ -38,7 +38,7 @@ def draw(items: Iterable[Item], cap: int, seed: int) -> Drawn:
                 continue
             if item.task not in tasks:
                 tasks[item.task] = _Reservoir(item.task, cap, seed)
-            tasks[item.task].add(len(ids), item)
+            tasks[item.task].add(len(ids), item if keep_source else item._replace(source=""))
             splitter.add(item)
             ids.append(item.id)
         split = splitter.split()
