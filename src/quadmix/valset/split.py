@@ -19,7 +19,6 @@ _TEMPLATE_PASSAGES = 100  # a run in this many of a task's passages, or in over 
 _FEW_PASSAGES = 9  # in a small task, this many may still be variants of one item
 _PASSAGE_RUNS = 52  # 64 words; so long a text is a template only if most of the task has it
 _EDGE_RUNS = 3  # so few may be an instruction's end and the first words after it, as in "…question: What is"
-_NEVER_TEMPLATE = 4  # the limit on a run's passages is not lowered past this
 
 
 class Split(NamedTuple):
@@ -108,10 +107,10 @@ def _group(members: csr_array, runs: NDArray[np.int64], tasks: csr_array) -> tup
         counts = (_incidence(component, np.arange(len(component))) @ tasks).tocoo()
         giant = counts.data > np.maximum(half, _FEW_PASSAGES)[counts.col]
         # Most of a task in one group means a template with slots, each of whose fillings is in fewer passages.
-        lowered = np.isin(np.arange(len(sizes)), counts.col[giant]) & (limits > _NEVER_TEMPLATE)
+        lowered = np.isin(np.arange(len(sizes)), counts.col[giant]) & (limits > _FEW_PASSAGES)
         if not lowered.any():
             break
-        limits[lowered] = np.maximum(limits[lowered] / 2, _NEVER_TEMPLATE)
+        limits[lowered] = np.maximum(limits[lowered] / 2, _FEW_PASSAGES)
     # What is giant still is a chain, such as windows of one text. It is split by passage, and loses what overlaps.
     alone = len(component) + np.arange(len(component))
     return np.unique(np.where(np.isin(component, counts.row[giant]), alone, component), return_inverse=True)[1], links
