@@ -34,10 +34,10 @@ def test_a_proxy_of_most_of_the_budget_reports_the_overlap():
     assert plan_for(10**9, tokens="100M", proxy_tokens="80M").unseen_share == pytest.approx(0.25)
 
 
-def test_a_quick_target_is_small_but_the_corpus_avoids_all_of_core(shared_data):
+def test_a_quick_target_is_small_but_lists_all_clean_items_of_core(shared_data):
     settings = Settings(eval_bundle=shared_data / "eval_bundle", quick=True)
     target = load_target(settings, scale_for(settings, "cpu"))
     assert 28_000 < target.search.scored.sum() + target.held_out.scored.sum() < 34_000
     assert np.diff(target.search.offsets).max() == 128
     assert not set(target.search.passage.tolist()) & set(target.held_out.passage.tolist())
-    assert len(target.avoid) == 80_995
+    assert len(target.held_out) < 1000 and len(target.clean_ids) == pytest.approx(80_995 / 5, rel=0.01)

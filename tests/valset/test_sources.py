@@ -160,6 +160,12 @@ def test_urls_that_name_no_one_set_are_refused(hub):
             load_valset(url)
 
 
+def test_a_mirrors_secrets_are_sent_and_never_saved(hub, tmp_path, caplog, monkeypatch):
+    monkeypatch.setenv("QUADMIX_BUNDLE_URL", f"{hub.url.replace('://', '://ann:hunter2@')}/static/eval_bundle.zip")
+    assert len(load_valset("core")) == 35 and hub.authorizations["/static/eval_bundle.zip"].startswith("Basic ")
+    assert "hunter2" not in caplog.text and not any(b"hunter2" in content for content in cached_bytes(tmp_path))
+
+
 def test_the_command_line_follows_hf_endpoint_and_sends_the_token_to_the_hub_alone(hub):
     hub.token = "a-test-token"
     hub.missing.add("eval_bundle.zip")

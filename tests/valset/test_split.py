@@ -110,7 +110,10 @@ def test_a_chain_of_windows_is_split_and_the_search_loses_what_overlaps():
 def test_given_sides_stay_and_the_search_loses_what_overlaps_them():
     texts, given = variants(20, 3), [n < 4 for n in range(60)]
     split = split_of(texts, held_out=given)
-    assert split.held_out.tolist() == given and np.flatnonzero(split.excluded).tolist() == [*range(20, 24), *range(40, 44)]
+    assert split.held_out.tolist() == given and np.flatnonzero(split.excluded).tolist() == [
+        *range(20, 24),
+        *range(40, 44),
+    ]
     assert not split_of(texts, cap=30, held_out=given).excluded.any()
 
 

@@ -11,7 +11,7 @@ from quadmix.experiment.plan import Scale
 from quadmix.experiment.settings import Settings
 from quadmix.proxy.presets import preset
 from quadmix.search.objective import Objective
-from quadmix.valset.load import load_uncapped, load_valset, protected_texts
+from quadmix.valset.load import load_uncapped, load_valset
 from quadmix.valset.valset import STRATEGIES, ValSet
 
 
@@ -21,7 +21,6 @@ class Target:
     held_out: ValSet
     objective: Objective
     cap: int | None
-    avoid: list[str]  # texts that the corpus must not overlap
     clean_ids: list[str]  # of all held-out items, also those past the cap
 
     @property
@@ -36,6 +35,7 @@ def load_target(settings: Settings, scale: Scale) -> Target:
         "seed": settings.seed,
         "source": settings.val_source,
         "strategy": settings.strategy,
+        "columns": settings.val_column,
     }
 
     @cache
@@ -62,10 +62,9 @@ def load_target(settings: Settings, scale: Scale) -> Target:
     objective = Objective.parse(settings.objective, settings.task_weight, search)
     for part in (search, held_out):
         objective.task_weights(part)
-    avoid = protected_texts(settings.val_set, cap=cap, **options) if settings.decontaminate else []
     # A cap above OpenHermes's own brings items that its sample lacks.
     clean_ids = dict.fromkeys([*(whole.held_out_ids or whole.item_id[whole.held_out]), *held_out.ids()])
-    return Target(_strategies(search, settings.seed), held_out, objective, cap, avoid, list(clean_ids))
+    return Target(_strategies(search, settings.seed), held_out, objective, cap, list(clean_ids))
 
 
 def _cap_for(valset: ValSet, scored_tokens: int, block_size: int) -> int | None:

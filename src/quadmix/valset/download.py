@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from quadmix.credentials import private, public
 from quadmix.errors import DiskFull, QuadmixError
 from quadmix.messages import reason
 from quadmix.progress import log, progress
@@ -31,6 +32,7 @@ class HubPath:
 def parse_hub_url(url: str) -> HubPath:
     from huggingface_hub import constants
 
+    url = public(url)
     match, address = _HUB_SCHEME.fullmatch(url), urlsplit(url)
     if address.netloc in ("huggingface.co", "www.huggingface.co", "hf.co", urlsplit(constants.ENDPOINT).netloc):
         match = _HUB_PAGE.fullmatch(address.path)
@@ -68,7 +70,7 @@ def hub_file(file: HubPath) -> Iterator[Path]:
 
 
 def bundle_url() -> str:
-    return os.environ.get("QUADMIX_BUNDLE_URL") or _BUNDLE_URL
+    return public(os.environ.get("QUADMIX_BUNDLE_URL") or _BUNDLE_URL)
 
 
 @contextmanager
@@ -80,7 +82,10 @@ def bundle_file() -> Iterator[Path]:
     path = cache_dir() / "downloads" / f"eval_bundle-{fingerprint(url)}.zip"
     if not path.is_file():
         log.info("Downloading %s", url)
-        with _failing_clearly(url), get_session().stream("GET", url, follow_redirects=True, timeout=30) as response:
+        with (
+            _failing_clearly(url),
+            get_session().stream("GET", private(url), follow_redirects=True, timeout=30) as response,
+        ):
             response.raise_for_status()
             size = int(response.headers.get("Content-Length", 0))
             with atomic(path) as partial, partial.open("wb") as file, progress("Downloading", size) as advance:
@@ -104,7 +109,7 @@ def _failing_clearly(address: object) -> Iterator[None]:
     except Exception as error:  # the Hub's and the HTTP client's errors share no base
         raise QuadmixError(
             f"{address} cannot be fetched ({reason(error)}). Check the name, the connection, HF_ENDPOINT and HF_TOKEN."
-        ) from error
+        ) from None  # a traceback would quote the URL with its secrets
 
 
 @contextmanager
