@@ -11,7 +11,7 @@ def needs_64_bits(scores: NDArray[np.float64]) -> NDArray[np.bool_]:
     changed = np.zeros((rows, criteria), np.bool_)
     if scores.size:
         _mark_changed(np.ascontiguousarray(scores, np.float64).ravel(), changed.ravel())
-    return changed.any(axis=0)
+    return np.logical_or.reduce(changed)
 
 
 def score_keys(scores: NDArray[np.float64], criterion: int, wide: bool) -> NDArray[np.unsignedinteger]:

@@ -38,19 +38,48 @@ def stable_order(keys: NDArray[np.uint64]) -> NDArray[np.intp]:
 def doubled_mid_ranks(keys: NDArray[np.unsignedinteger]) -> NDArray[np.uint32]:
     """For each key: twice the count of lower keys, plus the count of equal ones."""
     if keys.dtype == np.uint32:
-        return _mid_ranks_of_packed(sorted_with_places(keys))
-    return _mid_ranks_in_order(keys.take(order := stable_order(keys)), order)
+        return _mid_ranks_of_packed(sorted_with_places(keys.view(np.uint32)))
+    bits = np.uint64(len(keys).bit_length())
+    packed = _pack_high_bits(keys, bits)
+    packed.sort()
+    return _mid_ranks_of_high_bits(packed, keys, bits)
 
 
 @njit(cache=True, nogil=True)
-def _mid_ranks_in_order(ordered: NDArray[np.uint64], order: NDArray[np.intp]) -> NDArray[np.uint32]:
-    doubled, first = np.empty(len(order), np.uint32), 0
-    for last in range(1, len(order) + 1):
-        if last == len(order) or ordered[last] != ordered[first]:
+def _pack_high_bits(keys: NDArray, bits: np.uint64) -> NDArray[np.uint64]:
+    packed = np.empty(len(keys), np.uint64)
+    for place in range(len(keys)):
+        packed[place] = keys[place] >> bits << bits | np.uint64(place)
+    return packed
+
+
+@njit(cache=True, nogil=True)
+def _mid_ranks_of_high_bits(packed: NDArray[np.uint64], keys: NDArray, bits: np.uint64) -> NDArray[np.uint32]:
+    """`packed` has places in its low `bits`. Where the rest agree, the whole `keys` settle the order."""
+    doubled, first, mask = np.empty(len(packed), np.uint32), 0, (np.uint64(1) << bits) - np.uint64(1)
+    for last in range(1, len(packed) + 1):
+        if last < len(packed) and packed[last] >> bits == packed[first] >> bits:
+            continue
+        equal = True
+        for j in range(first + 1, last):
+            equal &= keys[packed[j] & mask] == keys[packed[first] & mask]
+        if equal:
             for j in range(first, last):
-                doubled[np.uint32(order[j])] = first + last
-            first = last
+                doubled[packed[j] & mask] = first + last
+        else:
+            _rank_close_keys(packed[first:last] & mask, keys, first, doubled)
+        first = last
     return doubled
+
+
+@njit(cache=True, nogil=True)
+def _rank_close_keys(places: NDArray[np.uint64], keys: NDArray, below: int, doubled: NDArray[np.uint32]) -> None:
+    places, first = places[np.argsort(keys[places], kind="mergesort")], 0
+    for last in range(1, len(places) + 1):
+        if last == len(places) or keys[places[last]] != keys[places[first]]:
+            for j in range(first, last):
+                doubled[places[j]] = 2 * below + first + last
+            first = last
 
 
 @njit(cache=True, nogil=True)

@@ -40,7 +40,7 @@ def store_percentiles(plan: Plan, executor: Executor, criteria: list[int]) -> li
     samples, wide = map(np.concatenate, zip(*plan.each_run(executor, _survey, plan), strict=True))
     edges = {}  # in the type of the criterion's keys
     for criterion in criteria:
-        keys = score_keys(samples, criterion, wide[:, criterion].any())
+        keys = score_keys(samples, criterion, bool(wide[:, criterion].any()))
         inner = plan.divide([keys.astype(np.uint64)], np.iinfo(keys.dtype).max) if len(plan.runs) > 1 else keys[:0]
         edges[criterion] = inner.astype(keys.dtype)
     bounds = zip(*plan.each_run(executor, _deal_run, plan, edges), strict=True)

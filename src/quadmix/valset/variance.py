@@ -45,11 +45,11 @@ class PassageSample:
     def __init__(self, task: NDArray[np.int32], passage: NDArray[np.uint64], weights: Floats) -> None:
         self._items = np.flatnonzero(weights)
         self._weights = weights[self._items]
-        self._passage, task = (np.unique(each[self._items], return_inverse=True)[1] for each in (passage, task))
+        self._passage, owner = (np.unique(each[self._items], return_inverse=True)[1] for each in (passage, task))
         # A task of one passage has no spread of its own. Such tasks form one stratum, which is measured against the
         # mean of all items: that counts the gaps between tasks as noise, and so errs on the wide side.
-        alone = np.bincount(np.unique(np.stack([task, self._passage]), axis=1)[0]) == 1
-        kinds, self._stratum = np.unique(np.where(alone[task], -1, task), return_inverse=True)
+        alone = np.bincount(np.unique(np.stack([owner, self._passage]), axis=1)[0]) == 1
+        kinds, self._stratum = np.unique(np.where(alone[owner], -1, owner), return_inverse=True)
         self._shape = (self._passage.max() + 1, len(kinds))  # [passages, strata]
         self._pooled = kinds == -1
         self._mass = self._by_cell(self._weights)
