@@ -9,6 +9,7 @@ import pytest
 
 import quadmix
 from quadmix.errors import QuadmixError
+from quadmix.recipe.recipe import load_recipe
 
 
 @pytest.fixture
@@ -42,6 +43,21 @@ def test_its_moved_target_is_asked_for_and_its_dataset_is_replaced(run, tmp_path
         quadmix.sample(run.parent / "corpus.parquet", **options)
     again = quadmix.sample(run.parent / "corpus.parquet", val_set=target, **options)
     assert (again["version"], again["decontamination"]["targets"]) == (2, [str(target)])
+
+
+def test_a_rescored_runs_recipe_has_the_first_target_too(run):
+    report = json.loads((run / "report.json").read_text())
+    report["commands"] = [
+        "cd '/my work' &&\nquadmix run corpus \\\n  --eval-bundle bundle \\\n  --output a",
+        "cd /other &&\nquadmix rescore a \\\n  --val-set 'a b.jsonl' \\\n  --output b",
+        "cd /other &&\nquadmix rescore b \\\n  --val-set target.jsonl \\\n  --output run",
+    ]
+    (run / "report.json").write_text(json.dumps(report))
+    assert [(target.name, target.eval_bundle) for target in load_recipe(run / "recipe.json").targets] == [
+        ("core", str(Path("/my work/bundle").absolute())),
+        (str(Path("/other/a b.jsonl").absolute()), None),
+        (str(run.parent / "target.jsonl"), None),
+    ]
 
 
 def test_it_is_rescored_from_its_saved_losses(run, tmp_path):

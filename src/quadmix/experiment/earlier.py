@@ -13,7 +13,7 @@ from quadmix.experiment.target import Target
 from quadmix.messages import without_secrets
 from quadmix.overlap.matching import shared_runs
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.targets import TargetRecord, target_records
+from quadmix.recipe.targets import TargetRecord, version1_targets
 from quadmix.reporting.page import EVIDENCE
 from quadmix.valset.load import load_uncapped
 from quadmix.valset.store import SUFFIX, read_valset
@@ -31,7 +31,9 @@ class Earlier:
     def read(cls, folder: RunFolder) -> "Earlier":
         result, description, evidence = folder.read_finished(DESCRIPTION, EVIDENCE)
         # The report's copy of the recipe, since the user may edit recipe.json. Version 1 records no targets.
-        targets = Recipe.from_json(evidence["recipe"]).targets or tuple(target_records(description["settings"]))
+        targets = Recipe.from_json(evidence["recipe"]).targets or version1_targets(
+            description["settings"], evidence["commands"]
+        )
         return cls(folder, result, description, targets, list(map(without_secrets, evidence["commands"])))
 
     def without_seen(self, target: Target, settings: Settings) -> Target:

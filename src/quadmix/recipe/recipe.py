@@ -17,7 +17,7 @@ from quadmix.names import folded
 from quadmix.progress import log
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.fields import as_fields, as_number, as_object, check_keys, read_strictly
-from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, target_records
+from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, version1_targets
 from quadmix.storage import read_json, write_json
 
 VERSION = 2
@@ -187,21 +187,23 @@ def load_recipe(path: Path) -> Recipe:
         if "sampling_params" in stored:
             _check_normaliser(folder / "pipeline_summary.json")
         elif as_number(stored.get("version", VERSION), "version") < 2 and (folder / "run.json").is_file():
-            return _with_run_settings(recipe, read_json(folder / "run.json"))
+            return _with_run_settings(recipe, folder)
     except QuadmixError as error:
         raise QuadmixError(f"{path}: {error}") from None
     return recipe
 
 
-def _with_run_settings(recipe: Recipe, run: Any) -> Recipe:
+def _with_run_settings(recipe: Recipe, folder: Path) -> Recipe:
     """Version 1 left a run's target and tokenizer to its `run.json`."""
+    run, report = read_json(folder / "run.json"), folder / "report.json"
     if not isinstance(run, dict) or "quadmix_run" not in run:
         return recipe
     try:
-        targets, tokenizer = target_records(run["settings"]), TokenizerRecord(run["settings"]["tokenizer"])
-    except (KeyError, TypeError):
-        raise QuadmixError("The run.json beside it, which names its target, is damaged. Restore it.") from None
-    return replace(recipe, targets=recipe.targets or tuple(targets), tokenizer=recipe.tokenizer or tokenizer)
+        targets = version1_targets(run["settings"], read_json(report)["commands"] if report.exists() else [])
+        tokenizer = TokenizerRecord(run["settings"]["tokenizer"])
+    except (KeyError, TypeError, ValueError):
+        raise QuadmixError("The run.json or report.json beside it is damaged. Restore it.") from None
+    return replace(recipe, targets=recipe.targets or targets, tokenizer=recipe.tokenizer or tokenizer)
 
 
 def _check_normaliser(summary: Path) -> None:

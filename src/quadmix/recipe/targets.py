@@ -1,8 +1,10 @@
 """What a recipe records of the targets that it was fitted to, and of the tokenizer that counted its tokens."""
 
 import re
-from collections.abc import Mapping
+import shlex
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
@@ -71,3 +73,22 @@ def target_records(options: Mapping[str, Any]) -> list[TargetRecord]:
             )
         )
     return records
+
+
+def version1_targets(settings: Mapping[str, Any], commands: Sequence[str]) -> tuple[TargetRecord, ...]:
+    """A version-1 run's targets. Those of the runs that it was rescored from are only in its report's `commands`."""
+    records, options = [], {**settings, "val_set": "core", "eval_bundle": None, "val_source": None}
+    for command in commands[:-1]:  # cd FOLDER && quadmix run|rescore ... --option VALUE
+        words, given = shlex.split(command), dict[str, list[str]]()
+        for flag, value in pairwise(words):
+            given.setdefault(flag, []).append(value)
+        if names := given.get("--val-set"):
+            options["val_set"] = [
+                name if name.lower() in _NAMED_SETS or "://" in name else Path(words[1], Path(name).expanduser())
+                for name in names
+            ]
+        if bundles := given.get("--eval-bundle"):
+            options["eval_bundle"] = Path(words[1], bundles[0])
+        options["val_source"] = given.get("--val-source", [options["val_source"]])[0]
+        records += target_records(options)
+    return tuple(dict.fromkeys(records + target_records(settings)))
