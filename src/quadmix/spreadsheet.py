@@ -24,6 +24,8 @@ _NOT_A_NAME = re.compile(r"[+-]?\d*[.,]\d+|.{200,}", re.DOTALL)
 _MISSING = frozenset({"", "-", "–", "—", "na", "n/a", "#n/a", "none", "null", "missing", "failed"})
 _GROUPED = re.compile(r"[+−-]?[1-9]\d{0,2}(,\d{3})+\s*%?")
 _WITH_COMMA = re.compile(r"[+−-]?\d*,\d+([eE][+-]?\d+)?\s*%?")
+# Spreadsheets may trim a cell before they judge it, and some take the full-width signs too.
+_FORMULA = re.compile(r"(?!-[\d.]+\Z)(?:[\t\r\n]|\s*[-=+@\uff1d\uff0b\uff0d\uff20])")
 
 Row = tuple[int, list[str]]  # the cells, with the number of their last line
 
@@ -149,3 +151,16 @@ def _number(cell: str) -> float | None:
         return float(cell.replace("−", "-").removesuffix("%")) / (100 if cell.endswith("%") else 1)
     except ValueError:
         return None
+
+
+def to_csv(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> bytes:
+    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return "".join(",".join(map(_cell, row)) + "\n" for row in chain([header], rows)).encode()
+
+
+def _cell(value: str | float) -> str:
+    if not isinstance(value, str):
+        return str(value) if isinstance(value, int) else f"{value:.9g}"
+    text = f"'{value}" if _FORMULA.match(value) else value
+    # Unlike `csv.writer`, this quotes every separator that a spreadsheet may split at, so no formula starts mid-cell.
+    return '"' + text.replace('"', '""') + '"' if re.search(f'[{_SEPARATORS}"\r\n]', text) else text

@@ -133,6 +133,17 @@ def test_bits_per_byte_counts_utf8_bytes(tmp_path, llama, tokenizer):
     assert result["standard_error"] is None
 
 
+def test_no_cell_of_per_document_is_a_formula(tmp_path, llama):
+    tasks = ["=1+1", "@SUM(A1)", "-2+3", "a;=1+1", "a\r=1+1", "plain"]
+    file = write_jsonl(tmp_path / "a.jsonl", [{"task": task, "context": "A", "continuation": "dog"} for task in tasks])
+    score(llama[0], val_set=file, per_document=tmp_path / "losses.csv")
+    with (tmp_path / "losses.csv").open(newline="") as table:
+        rows = list(csv.reader(table))[1:]
+    assert sorted(row[2] for row in rows) == sorted(["'" + task for task in tasks[:3]] + tasks[3:])
+    assert not [cell for row in rows for cell in row if cell.startswith(("=", "+", "-", "@"))]
+    assert ',"a;=1+1",' in (tmp_path / "losses.csv").read_text()
+
+
 def test_several_models_get_paired_differences(tmp_path, bundle, llama, other_tokenizers):
     save_checkpoint(Llama(Shape(1, 16, 2, 32, 8)), tmp_path / "proxy", "EleutherAI/pythia-70m")
     save_model(shutil.copytree(other_tokenizers["pieces"], tmp_path / "other"), "gpt2")

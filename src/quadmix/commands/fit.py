@@ -13,11 +13,11 @@ from quadmix.messages import first_few
 from quadmix.mixtures.folder import write_fit
 from quadmix.mixtures.law import fit_law
 from quadmix.mixtures.optimum import best_mixture
-from quadmix.mixtures.sheet import to_csv
 from quadmix.mixtures.summary import cautions, summarise
 from quadmix.mixtures.tables import Runs, read_candidates, read_runs
 from quadmix.mixtures.validation import held_out_predictions
 from quadmix.search.limits import NamedValues, ShareLimits, named_values
+from quadmix.spreadsheet import to_csv
 
 
 def fit(

@@ -1,6 +1,5 @@
 """`quadmix score`: the loss of one model or several on a validation set."""
 
-import csv
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -19,6 +18,7 @@ from quadmix.progress import log
 from quadmix.proxy.device import pick_device
 from quadmix.proxy.outside import DTYPES
 from quadmix.proxy.scorers import describe_model, score_tokens
+from quadmix.spreadsheet import to_csv
 from quadmix.storage import atomic
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import describe, losses
@@ -182,11 +182,11 @@ def _check_replaceable(path: Path) -> None:
 
 
 def _write_documents(path: Path, results: list[_Scores]) -> None:
-    with atomic(path) as partial, partial.open("w", encoding="utf-8", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(_DOCUMENT_COLUMNS)
-        for scores in results:
-            valset = scores.valset
-            columns = (valset.held_out, valset.scored_counts(), scores.sizes.astype(int), scores.losses)
-            for name, task, *figures in zip(valset.ids(), valset.task, *(c.tolist() for c in columns), strict=True):
-                table.writerow([scores.model, name, valset.tasks[task], *figures])
+    rows = []
+    for scores in results:
+        valset = scores.valset
+        columns = (valset.held_out, valset.scored_counts(), scores.sizes.astype(int), scores.losses)
+        for name, task, *figures in zip(valset.ids(), valset.task, *(c.tolist() for c in columns), strict=True):
+            rows.append([scores.model, name, valset.tasks[task], *figures])
+    with atomic(path) as partial:
+        partial.write_bytes(to_csv(_DOCUMENT_COLUMNS, rows))

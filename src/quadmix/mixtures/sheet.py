@@ -1,10 +1,7 @@
 """One table of runs in a CSV file: an id column and columns of numbers."""
 
-import csv
-import io
 import math
 import re
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,11 +16,10 @@ from quadmix.names import folded
 LABELS = ("run", "run_id", "id", "name", "run_name", "index")
 
 _WITH_UNIT = re.compile(r"\W*\d+([.,\s']\d{3})*[.,]\d+\D*")  # a measurement, so its column is not mere text
-_FORMULA_START = ("=", "+", "-", "@", "\t", "\r")
 
 
 def name_key(name: str) -> str:
-    """What stays of a column's name through a change of letter case or spacing, or through `to_csv`."""
+    """What stays of a column's name through a change of letter case or spacing, or in `to_csv`."""
     return re.sub(r"[\s_]+", "_", folded(name).removeprefix("'"))
 
 
@@ -92,16 +88,3 @@ class Sheet:
 
 def _has_label(names: list[str]) -> bool:
     return sum(map(bool, names)) > 1 and any(name_key(name) in LABELS for name in names)
-
-
-def to_csv(header: Sequence[str], rows: Iterable[Sequence[str | float]]) -> bytes:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    for row in (header, *rows):
-        writer.writerow(_inert(cell) if isinstance(cell, str) else f"{cell:.9g}" for cell in row)
-    return text.getvalue().encode()
-
-
-def _inert(text: str) -> str:
-    return f"'{text}" if text.startswith(_FORMULA_START) and not re.fullmatch(r"-?[\d.]+", text) else text

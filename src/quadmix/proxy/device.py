@@ -1,14 +1,21 @@
 """Which device trains and scores."""
 
+import os
 import re
+import subprocess
 from contextlib import suppress
+from pathlib import Path
 
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.messages import reason
+
+_DEVICE_FILES = Path("/dev")
+_NO_GPUS = ("", "-1", "NoDevFiles")  # values of CUDA_VISIBLE_DEVICES; the last is Slurm's
 
 
 def pick_device(name: str) -> str:
-    """Returns cpu or cuda. `auto` is CUDA where this machine has a GPU."""
+    """Returns cpu or cuda. `auto` is CUDA where this machine has a GPU, and an error if PyTorch cannot use it."""
     if name not in ("auto", "cpu", "cuda"):
         raise QuadmixError(f"{name!r} is not a device. Give --device auto, cpu or cuda.")
     if name == "cpu":
@@ -24,9 +31,43 @@ def pick_device(name: str) -> str:
                 "Install one for an older CUDA, or give --device cpu."
             )
         return "cuda"
+    if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() not in _NO_GPUS and _has_gpu():
+        raise QuadmixError(f"This machine has a GPU, but {_obstacle()}, or give --device cpu.")
     if name == "cuda":
         raise QuadmixError("PyTorch sees no CUDA device here. Check the driver, or give --device cpu.")
     return "cpu"
+
+
+def _has_gpu() -> bool:
+    """Whether this process is given an NVIDIA GPU. A broken driver leaves only device files; Windows has none."""
+    import torch
+
+    if torch.cuda.device_count() or any(os.access(file, os.R_OK) for file in _DEVICE_FILES.glob("nvidia[0-9]*")):
+        return True
+    try:
+        return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30, check=False).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return False
+
+
+def _obstacle() -> str:
+    """Why PyTorch cannot use the GPU, and the remedy."""
+    import torch
+
+    builds = "https://pytorch.org/get-started/locally"
+    if torch.version.cuda is None:
+        return f"PyTorch {torch.__version__} is built without CUDA. Install a CUDA build from {builds}"
+    cause = "it finds no device"
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        cause = reason(error)
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (
+        f"PyTorch, built for CUDA {torch.version.cuda}, cannot use it ({cause}). "
+        + (f"Check CUDA_VISIBLE_DEVICES, which is {visible!r}. " if visible else "")
+        + f"Update the NVIDIA driver, install the build for the CUDA version that nvidia-smi shows from {builds}"
+    )
 
 
 def choose_device(name: str, executor: Executor, on_cluster: bool) -> str:
