@@ -166,6 +166,25 @@ def test_documents_are_cut_to_the_models_context(tmp_path, bundle, other_tokeniz
     assert score(tmp_path / "short", val_set=bundle, tokenizer=other_tokenizers["pieces"])["block_size"] == 6
 
 
+@pytest.mark.parametrize(("kind", "context"), [("gpt2", 6), ("llama", 64)])
+def test_a_model_gets_the_start_that_it_was_trained_with(tmp_path, bundle, other_tokenizers, kind, context):
+    folder = shutil.copytree(other_tokenizers["pieces"], tmp_path / "model")
+    adding = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+    adding.post_processor = tokenizers.processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 1)])
+    adding.save(str(folder / "tokenizer.json"))
+    model = save_model(folder, kind, max_position_embeddings=context)
+    bare = documents(load_valset(bundle, tokenizer=str(folder), block_size=context - 1))
+    started = [([1, *ids], [False, *mask]) for ids, mask in bare]
+    expected = np.mean(plain.document_losses(model, started))
+    assert abs(expected - np.mean(plain.document_losses(model, bare))) > 1e-3
+    assert score(folder, val_set=bundle)["val_loss"] == pytest.approx(expected, abs=1e-4)
+
+    save_checkpoint(Llama(Shape(1, 16, 2, 32, 8, vocabulary=400)), tmp_path / "proxy", str(folder))
+    proxy = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "proxy")
+    found = score(tmp_path / "proxy", val_set=bundle, block_size=context - 1)["val_loss"]
+    assert found == pytest.approx(np.mean(plain.document_losses(proxy, bare)), abs=1e-5)
+
+
 def test_a_models_own_tokenizer_wins(tmp_path, bundle, other_tokenizers):
     save_model(shutil.copytree(other_tokenizers["pieces"], tmp_path / "model"), "gpt2")
     result = score(tmp_path / "model", val_set=bundle, tokenizer=other_tokenizers["gaps"])

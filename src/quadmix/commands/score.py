@@ -75,7 +75,7 @@ def score(
     device = pick_device(device)
     described = [describe_model(name, tokenizer) for name in names]
     # Every model reads the same documents, and every set is checked before any scoring starts.
-    block_size = min(block_size, *(model.context or block_size for model in described))
+    block_size = min(block_size, *(model.longest_document or block_size for model in described))
     sets = {}
     for name in dict.fromkeys(model.tokenizer for model in described):
         valset = load_valset(

@@ -1,7 +1,7 @@
 """Opening a model that the user names, on the fast path where it is a plain Llama."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from quadmix.proxy.outside import OutsideModel
 from quadmix.proxy.scoring import token_losses
 from quadmix.storage import read_json
 from quadmix.tokenizer import load_tokenizer
-from quadmix.valset.valset import ValSet
+from quadmix.valset.valset import ValSet, offsets_of
 
 _CONTEXT_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len")
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json")
@@ -31,6 +31,11 @@ class NamedModel:
     name: str
     tokenizer: str
     context: int | None  # the most tokens that it reads
+    start: tuple[int, ...] = ()  # what stood before each text that it was trained on, such as BOS
+
+    @property
+    def longest_document(self) -> int | None:
+        return self.context and self.context - len(self.start)
 
 
 def describe_model(name: str, tokenizer: str | None) -> NamedModel:
@@ -49,15 +54,16 @@ def describe_model(name: str, tokenizer: str | None) -> NamedModel:
             ) from error
         if not tokenizer:
             log.warning("%s has no tokenizer. Its vocabulary has GPT-NeoX's size, so that one is used.", name)
-        return NamedModel(name, tokenizer or defaults.TOKENIZER, context)
+        own = load_tokenizer(tokenizer or defaults.TOKENIZER)
     if tokenizer and load_tokenizer(tokenizer).fingerprint != own.fingerprint:
         log.warning("%s has a tokenizer of its own, which is used in place of %s.", name, tokenizer)
-    return NamedModel(name, own.name, context)
+    # Proxies are trained without a start, whatever their tokenizer would add.
+    return NamedModel(name, own.name, context, () if trained_with else own.start_tokens)
 
 
 def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> NDArray[np.float32]:
     """Nats at each scored token, in the set's order."""
-    folder = Path(model.name)
+    folder, valset = Path(model.name), _with_start(valset, model.start)
     llama = (
         load_checkpoint(folder) if folder.is_dir() and (dtype == "float32" or checkpoint_tokenizer(folder)) else None
     )
@@ -77,6 +83,21 @@ def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> 
     if not np.isfinite(losses).all():
         raise QuadmixError(f"{model.name} gives losses that are not finite. Check that its training did not diverge.")
     return losses
+
+
+def _with_start(valset: ValSet, start: tuple[int, ...]) -> ValSet:
+    """With `start` before each document that lacks it. The same tokens are scored, so that models still compare."""
+    firsts, lengths = valset.offsets[:-1], np.diff(valset.offsets)
+    opening = valset.tokens.take(firsts[:, None] + np.arange(len(start)), mode="clip")
+    lacking = (opening != start).any(axis=1)
+    at = np.repeat(firsts[lacking], len(start))
+    return replace(
+        valset,
+        tokens=np.insert(valset.tokens, at, start * int(lacking.sum())),
+        scored=np.insert(valset.scored, at, False),
+        answer=np.insert(valset.answer, at, False),
+        offsets=offsets_of(lengths + lacking * len(start)),
+    )
 
 
 def _config(name: str) -> dict[str, Any]:
