@@ -1,10 +1,12 @@
 """From a row of a benchmark or a user's file to the text that is read and the text that is scored."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, NamedTuple
+
+from quadmix.valset.gold import FROM_0, places, readings
 
 Row = dict[str, Any]
 
@@ -24,12 +26,19 @@ class Item(NamedTuple):
 
 
 # Those of a row's columns that it has are joined, a line each, in this order.
-_CONTEXTS = ("passage", "context", "instruction", "input", "prompt", "query", "question")
-_CONTINUATIONS = ("continuation", "completion", "answer", "response", "output")
+CONTEXTS = ("passage", "context", "instruction", "input", "prompt", "query", "question")
+CONTINUATIONS = ("continuation", "completion", "answer", "response", "output")
 
 
 class RowError(ValueError):
     """What is wrong with a row. The reader adds the file and the place."""
+
+    def __init__(self, fault: str, remedy: str = "Mend or remove the row") -> None:
+        super().__init__(fault)
+        self.remedy = remedy
+
+
+NAME_THE_COLUMNS = "Name your columns with --val-column ROLE=COLUMN, such as --val-column continuation=reply"
 
 
 def pair(context: str, delimiter: str | None, continuation: str, passage: str = "") -> Item:
@@ -72,12 +81,9 @@ def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:
     (query, passage), choices = _context(row), _field(row, "choices", "options")
     if not query:
         raise RowError("it has no query")
-    labels = None
-    if isinstance(choices, dict):  # ARC's and CommonsenseQA's layout on the Hub
-        labels, choices = choices.get("label"), choices.get("text")
-    choices = _texts(choices, "choices")
+    choices, labels = option_list(choices, "choices")
     gold = _gold(row, choices, labels)
-    texts = [text or choice for text, choice in zip(_option_texts(query, choices) or choices, choices, strict=True)]
+    texts = [text or choice for text, choice in zip(option_texts(query, choices) or choices, choices, strict=True)]
     item = pair(query, delimiter, texts.pop(gold), passage)
     yield item._replace(wrong=tuple(_join(query, delimiter, text) for text in texts))
 
@@ -95,7 +101,7 @@ def schema(row: Row, delimiter: str | None) -> Iterator[Item]:
 
 
 def context_pair(row: Row, delimiter: str | None) -> Iterator[Item]:
-    (context, passage), continuation = _context(row), _text_or_empty(row, *_CONTINUATIONS)
+    (context, passage), continuation = _context(row), _text_or_empty(row, *CONTINUATIONS)
     if row.get("loss_strategy") == "full_sequence":  # the published sets' name for scoring the context too
         context, continuation = "", _text_or_empty(row, "text") or context + continuation
     yield pair(context, delimiter, continuation, passage)
@@ -129,8 +135,8 @@ Extractor = Callable[[Row, str | None], Iterator[Item]]
 _KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
     (chat, (("conversations", "messages"),)),
     (schema, (("context_options",),)),
-    (multiple_choice, (("choices", "options"), _CONTEXTS)),
-    (context_pair, (_CONTEXTS, _CONTINUATIONS)),
+    (multiple_choice, (("choices", "options"), CONTEXTS)),
+    (context_pair, (CONTEXTS, CONTINUATIONS)),
     (plain_text, (("text",),)),
 )
 
@@ -143,11 +149,12 @@ def extractor_for(row: Row) -> Extractor:
                 return extractor
     raise RowError(
         f"it has the fields {list(row)}, but needs text; or context and continuation; or query, choices and gold; "
-        "or conversations or messages"
+        "or conversations or messages",
+        NAME_THE_COLUMNS,
     )
 
 
-def _option_texts(query: str, choices: list[str]) -> list[str] | None:
+def option_texts(query: str, choices: list[str]) -> list[str] | None:
     """Where the choices are just A, B, …: the options' texts, from the last run of lettered lines in the query."""
     letters = [choice.strip(" ().:").upper() for choice in choices]
     if len(letters) < 2 or letters != list(ascii_uppercase[: len(letters)]):
@@ -166,30 +173,35 @@ def _option_texts(query: str, choices: list[str]) -> list[str] | None:
     return None
 
 
-def _gold(row: Row, choices: list[str], labels: list[str] | None = None) -> int:
+def option_list(value: Any, name: str) -> tuple[list[str], list[str]]:
+    """The options' texts, and their own labels where they have any."""
+    labels = []
+    if isinstance(value, dict) and "text" in value:  # ARC's and CommonsenseQA's layout on the Hub
+        labels, value = value.get("label") or [], value["text"]
+    elif isinstance(value, dict):  # by label; Parquet fills in those that only other rows have
+        labels = [label for label in value if value[label] is not None]
+        value = [value[label] for label in labels]
+    elif isinstance(value, list) and all(isinstance(option, dict) for option in value):
+        labels, value = [option.get("label") for option in value], [option.get("text") for option in value]
+    texts = _texts(value, name)
+    return texts, [str(label) for label in labels][: len(texts)] if isinstance(labels, list) else []
+
+
+def _gold(row: Row, choices: list[str], labels: Sequence[str] = ()) -> int:
     """`gold` and `label` count from 0. They, or `answer`, may also give the option's letter or text."""
     name = next((name for name in ("gold", "label", "answer", "answerkey") if row.get(name) is not None), "gold")
     value = _field(row, name)
-    given = str(value).strip()
-    if labels and isinstance(value, str) and given in labels:
-        return labels.index(given)
-    readings = set()
-    if re.fullmatch(r"\d+(\.0)?", given) and float(given) < len(choices):
-        readings.add(int(float(given)))
-        if name == "gold" or not isinstance(value, str):
-            return readings.pop()
-    if given in choices:
-        readings.add(choices.index(given))
-    elif len(given) == 1 and given.upper() in ascii_uppercase[: len(choices)]:
-        readings.add(ascii_uppercase.index(given.upper()))
-    if len(readings) != 1:
+    if name == "gold" and type(value) is int and 0 <= value < len(choices):
+        return value
+    named = places(readings(value, choices, labels), set(), FROM_0, name == "gold" or not isinstance(value, str))
+    if len(named) != 1:
         raise RowError(f"{name} is {value!r}, which does not name one of its {len(choices)} options; count gold from 0")
-    return readings.pop()
+    return named.pop()
 
 
 def _context(row: Row) -> tuple[str, str]:
     """The context, and the passage where a column of its own holds one."""
-    parts = {name: _as_text(row[name], name) for name in _CONTEXTS if row.get(name) not in (None, "")}
+    parts = {name: as_text(row[name], name) for name in CONTEXTS if row.get(name) not in (None, "")}
     passage = parts.get("passage") or parts.get("context") or ""
     return "\n".join(parts.values()), passage if len(parts) > 1 else ""
 
@@ -198,7 +210,7 @@ def _content(turn: Row) -> str:
     content = turn.get("value") or turn.get("content") or ""  # a turn that only calls a tool has none
     if isinstance(content, list):
         return "".join(part.get("text") or "" for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else _as_text(content, "a turn's content")
+    return content if isinstance(content, str) else as_text(content, "a turn's content")
 
 
 def _field(row: Row, *names: str) -> Any:
@@ -209,20 +221,22 @@ def _field(row: Row, *names: str) -> Any:
 
 
 def _text(row: Row, *names: str) -> str:
-    return _as_text(_field(row, *names), names[0])
+    return as_text(_field(row, *names), names[0])
 
 
 def _text_or_empty(row: Row, *names: str) -> str:
-    return next((_as_text(row[name], name) for name in names if row.get(name) not in (None, "")), "")
+    return next((as_text(row[name], name) for name in names if row.get(name) not in (None, "")), "")
 
 
 def _texts(values: Any, name: str) -> list[str]:
     if not isinstance(values, list):
         raise RowError(f"{name} must be a list")
-    return [_as_text(value, f"each of {name}") for value in values]
+    return [as_text(value, f"each of {name}") for value in values]
 
 
-def _as_text(value: Any, name: str) -> str:
+def as_text(value: Any, name: str) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if type(value) not in (str, int, float, Decimal):
         raise RowError(f"{name} must be text, not {type(value).__name__}")
     return str(value)
