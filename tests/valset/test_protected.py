@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from quadmix import build_valset
+from quadmix import build_valset, valset_info
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import scale_for
 from quadmix.experiment.settings import Settings
@@ -83,6 +83,7 @@ def test_options_and_excluded_items_survive_export_cap_join_and_another_tokenize
     assert options["winograd/1"] == (("Dog 0", " barked."), ("Cat 0", " barked.")) and options["jeopardy/1"] == ()
     path = build_valset(sets, format=format, output_dir=tmp_path / "out")["path"]
     assert load_valset(path).fingerprint() == original.fingerprint() and original.excluded.sum() == 2
+    assert [(fault["kind"], fault["documents"]) for fault in valset_info(path)["faults"]] == [("excluded", 2)]
     capped = load_valset(path, cap=4, tokenizer=other_tokenizers["pieces"])
     assert capped.options.tolist() == [options[name] for name in capped.ids()]
 

@@ -13,7 +13,7 @@ import pytest
 from huggingface_hub import constants, file_download
 
 from quadmix.errors import QuadmixError
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import load_valset, protected_texts
 from tests.hub import serve_hub
 from tests.valset.samples import chats, published_pt, scored_texts, write_bundle, write_jsonl, zipped
 
@@ -84,6 +84,13 @@ def test_core_falls_back_to_the_hubs_text(hub, tmp_path, caplog, fault):
     assert not list((tmp_path / "cache").glob("downloads/*"))
     hub.requests.clear()
     assert len(load_valset("core")) == 3 and hub.requests == []
+
+
+def test_core_protects_the_rows_of_the_best_source_that_has_served(hub, caplog):
+    hub.missing.add("eval_bundle.zip")
+    assert len(protected_texts("core")) == 3 and "only those are kept out" in caplog.text
+    hub.missing.clear()
+    assert len(load_valset("core")) == 35 == len(protected_texts("core"))
 
 
 def test_core_falls_back_to_the_hubs_tokens_and_tokenises_them_afresh(hub):

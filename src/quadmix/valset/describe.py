@@ -98,6 +98,7 @@ def _count_faults(valset: ValSet, tokenizer: Tokenizer) -> Iterator[tuple[str, i
         )
     yield "duplicate", len(documents) - len(set(documents)), "documents repeat an earlier one, and count again."
     yield "dropped", valset.metadata.get("dropped", 0), "items have no token to score, and are left out."
+    yield "excluded", valset.excluded.sum(), "documents overlap held-out ones, so the search leaves them out."
     full = np.count_nonzero(np.diff(valset.offsets) == valset.metadata.get("block_size"))
     yield "cut", min(valset.metadata.get("cut", 0), int(full)), "documents are cut to the block size."
     unsplit = [place for place in range(len(valset.tasks)) if not valset.held_out[valset.task == place].any()]

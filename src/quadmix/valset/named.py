@@ -110,6 +110,12 @@ def _serve(source: _Source, name: str, settings: Settings) -> ValSet:
 
 
 def _serve_texts(source: _Source) -> list[str]:
+    if source.kind == "hub":
+        log.warning(
+            "The published copy of core has at most %d items per task, and only those are kept out of the corpus. "
+            "Give --eval-bundle for all.",
+            build.BUNDLE_CAP,
+        )
     cached = _stem(source).with_suffix(".jsonl.zst")
     with suppress(QuadmixError, OSError):
         if texts := list(unpack(cached.read_bytes(), cached)):
