@@ -30,7 +30,8 @@ class Drawn:
 def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) -> Drawn:
     """Up to `cap` items per task (0: all), in one pass that holds a few times that many. All items are split."""
     tasks: dict[str, _Reservoir] = {}
-    ids, empty = [], 0
+    ids: list[str] = []
+    empty = 0
     with closing(_Splitter()) as splitter:
         for item in items:
             if not item.continuation or item.continuation.isspace():

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from quadmix.hashing import mix
+from quadmix.hashing import document_keys
 from quadmix.overlap.matching import shared_runs
 
 _RECORD = np.dtype([("run", np.uint64), ("text", np.uint32)])
@@ -46,11 +46,11 @@ class RunTable:
     def links(self, passage: NDArray[np.intp]) -> Links:
         """`passage` numbers each text's passage from 0."""
         self._flush()
-        seen, signatures, sizes, members = np.zeros(0, np.uint64), [], [[0]], []
+        seen, signatures, sizes, members = np.zeros(0, np.uint64), [], [np.zeros(1, np.intp)], []
         for records in self._parts():
             size, member = _sharers(records["run"], passage[records["text"]])
             # Neighbouring runs have the same members, which are stored once.
-            signature = np.add.reduceat(mix.py_func(member.astype(np.uint64) + np.uint64(1)), np.cumsum(size) - size)
+            signature = np.add.reduceat(document_keys(1, member.astype(np.int64)), np.cumsum(size) - size)
             distinct, first, count = np.unique(signature, return_index=True, return_counts=True)
             new = np.zeros(len(size), dtype=bool)
             new[first] = ~np.isin(distinct, seen, assume_unique=True)

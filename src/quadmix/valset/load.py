@@ -74,7 +74,7 @@ def stream_protected(names: Names, *, cap: int | None = None, **options: Any) ->
         if name.lower() == "core":
             yield from core_texts(source, Path(bundle) if (bundle := options.get("eval_bundle")) else None)
         elif name.lower() == "openhermes":
-            sample = options | {"block_size": defaults.BLOCK_SIZE}
+            sample: dict[str, Any] = options | {"block_size": defaults.BLOCK_SIZE}
             larger = cap == 0 or (cap or 0) > FILE_CAP
             yield from load_valset(name, cap=cap if larger else None, **sample).protected_texts()
         elif "://" in name:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from quadmix.hashing import mix
+from quadmix.hashing import document_keys
 from quadmix.valset.links import RunTable
 
 HELD_OUT_SHARE = 0.2
@@ -29,7 +29,7 @@ class Split(NamedTuple):
     excluded: NDArray[np.bool_]  # not held out, but kept from the search because it overlaps an item that is
 
     def take(self, items: NDArray[np.intp]) -> "Split":
-        return Split(*(field[items] for field in self))
+        return Split(self.passage[items], self.held_out[items], self.excluded[items])
 
 
 def split_items(
@@ -51,7 +51,7 @@ def split_items(
     component, members = _group(members, lengths, _incidence(passage, task))
     # A group is named after its lowest hash, mixed again, or else large groups would always be held out.
     _, first, size = np.unique(component, return_index=True, return_counts=True)
-    groups = np.where(size > 1, mix.py_func(hashes[first]), hashes[first])[component][passage]
+    groups = np.where(size > 1, document_keys(0, hashes[first].view(np.int64)), hashes[first])[component][passage]
     held_out = hold_out(groups, task, given)
     held = np.bincount(passage[held_out], minlength=len(hashes))
     overlaps = held + members.T @ (members @ held) > 0
