@@ -1,13 +1,17 @@
 """Names as people give them: one or several, in any letter case, and with a format's and a codec's suffix."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+from quadmix.messages import CHAIN
+
 Names = str | Path | Sequence[str | Path]
 
-_CODECS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
+_PAGE_CODEC = re.compile(r"(?<=\.parquet)\.(?:snappy|lz4|br|brotli)$")  # of the pages inside the file
 
 
 def as_list(names: Names | None) -> list[str]:
@@ -25,12 +29,18 @@ def folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).strip().casefold()
 
 
+def split_chain(path: str) -> tuple[str, str]:
+    """A chained URL up to the end of the file's own path, and the rest: `zip://a.csv` and `::s3://bucket/a.zip`."""
+    link = CHAIN.search(path, path.index("://")) if "://" in path else None
+    return (path[: link.start()], path[link.start() :]) if link else (path, "")
+
+
 def codec(path: str) -> str | None:
     """The compression that a file's name announces, as Arrow calls it."""
-    return _CODECS.get(PurePosixPath(path).suffix.lower())
+    return _CODECS.get(PurePosixPath(split_chain(path)[0]).suffix.lower())
 
 
 def suffix(path: str) -> str:
     """The format's suffix: `.jsonl` for `a.jsonl.gz`."""
-    name = PurePosixPath(path.lower())
+    name = PurePosixPath(_PAGE_CODEC.sub("", split_chain(path)[0].lower()))
     return (name.with_suffix("") if codec(path) else name).suffix

@@ -13,6 +13,7 @@ from quadmix.corpus.formats.block import Request
 from quadmix.corpus.spec import describe_corpus
 from quadmix.corpus.survey import survey_columns
 from quadmix.errors import QuadmixError
+from quadmix.execution import LocalExecutor
 from tests.corpus.samples import as_csv, as_jsonl, documents, domains, field, index_of, rows_of, save
 
 NAMES = ["a.parquet", "a.jsonl", "a.jsonl.gz", "a.json.gz", "a.jsonl.zst", "a.csv", "a.tsv", "a.csv.gz"]
@@ -144,8 +145,8 @@ def test_json_values_come_back_as_they_were(tmp_path, small_parts):
 def test_an_id_beyond_int64_keeps_its_digits(tmp_path):
     rows = [row | {"id": 2**63 + 1 - number} for number, row in enumerate(ROWS[:4])]
     index = index_of(save(tmp_path / "a.jsonl", rows))
-    assert [row["id"] for row in rows_of(index)] == [str(row["id"]) for row in rows]
-    assert next(index.read(0, [3]))["id"].to_pylist() == [str(2**63 - 2)]
+    assert [row["id"] for row in rows_of(index)] == [row["id"] for row in rows]
+    assert next(index.read(0, [3]))["id"].to_pylist() == [2**63 - 2]
 
 
 def test_fields_that_differ_between_rows_and_shards_share_one_schema(tmp_path):
@@ -170,7 +171,11 @@ def test_arrow_types_of_other_writers_are_read(tmp_path):
 
 def test_a_cell_that_says_text_does_not_make_its_row_the_header(tmp_path):
     path = save(tmp_path / "a.csv", "body,kind,score\nOne,text,0.5\nTwo,text,1.5\nThree,code,2.5\n")
-    assert [column.name for column in survey_columns(describe_corpus(path))] == ["body", "kind", "score"]
+    assert [column.name for column in survey_columns(describe_corpus(path), LocalExecutor(1))] == [
+        "body",
+        "kind",
+        "score",
+    ]
 
 
 def test_scores_as_people_write_them(tmp_path):

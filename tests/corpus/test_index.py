@@ -37,12 +37,10 @@ def test_overlapping_sources_and_spare_workers_read_each_document_once(corpus, t
 
 
 def test_what_is_not_a_shard_is_passed_over(corpus):
-    earlier_output = ["earlier/a.parquet", "earlier/_manifest.json"]
-    for name in (*earlier_output, "README.md", "shard_index.json", "_tmp/a.parquet", ".a.parquet", "out/a.parquet"):
+    for name in ("README.md", "shard_index.json", "_tmp/a.parquet", ".a.parquet", "out/a.parquet"):
         (corpus / name).parent.mkdir(exist_ok=True)
         (corpus / name).write_text("{}")
     assert len(describe_corpus(corpus, exclude=corpus / "out").shards) == 3
-    assert len(describe_corpus(corpus / "earlier").shards) == 1
     with pytest.raises(QuadmixError, match="inside the output folder"):
         describe_corpus(corpus, exclude=corpus)
     with pytest.raises(QuadmixError, match="absent does not exist"):

@@ -137,3 +137,17 @@ def test_inspect_suggests_flags_that_give_what_it_shows(tmp_path):
     assert guess["scores"]["score"]["percentiles"]["50"] == np.median([row["score"] for row in rows])
     shown = CliRunner().invoke(app, ["inspect", path, *shlex.split(guess["flags"])]).stdout
     assert f"Tokens: {guess['tokens']:,}" in shown and "[bold]x\\x1b[2J" in shown
+
+
+@pytest.mark.parametrize("ending", ["parquet", "csv", "jsonl"])
+def test_inspect_guesses_only_what_works_for_all_shards(tmp_path, ending):
+    for number in range(9):
+        rows = [row | {"edu_score": row["score"], "rating": row["score"]} for row in documents(20, number)]
+        if number == 7:  # not among those whose values are looked at
+            rows = [row | {"rating": "good"} for row in rows]
+        if number == 8:
+            rows = [{name: row[name] for name in ("text", "score", "rating")} for row in rows]
+        save(tmp_path / f"{number}.{ending}", rows)
+    shown = CliRunner().invoke(app, ["inspect", str(tmp_path)], catch_exceptions=False).stdout
+    assert shown.endswith("\n  --quality score\n")
+    assert f"1 of 9 shards lack the column 'source', such as {tmp_path}/8.{ending}" in shown

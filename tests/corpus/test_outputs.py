@@ -1,19 +1,18 @@
+import shutil
+
 import pytest
 
 import quadmix
 from benchmarks.studies.planted import DOMAINS, write_planted
-from quadmix.corpus.files import files_under
-from quadmix.corpus.formats import FORMATS
-from quadmix.corpus.outputs import without_outputs
+from quadmix.corpus.spec import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import RunFolder
 from quadmix.recipe.recipe import Recipe
 
 
 def test_only_the_least_derived_files_are_input(tmp_path):
-    def read(folder):
-        files = [file for file in files_under(str(folder))[0] if file.endswith(tuple(FORMATS))]
-        return sorted(file.removeprefix(f"{folder}/") for file in without_outputs(files))
+    def read(*folders):
+        return [file.removeprefix(f"{top}/") for file in describe_corpus(folders).shards]
 
     options, top = write_planted(tmp_path / "planted", documents=100), tmp_path / "corpus"
     top.mkdir()
@@ -30,10 +29,13 @@ def test_only_the_least_derived_files_are_input(tmp_path):
     quadmix.fit(tmp_path / "shares.csv", tmp_path / "losses.csv", output=top / "fit")
 
     assert read(top) == ["mine.parquet"]
-    corpus.unlink()
-    assert read(top) == ["annotated/part-00000.parquet"]
-    assert read(top / "annotated") == ["part-00000.parquet"]
-    assert read(top / "sample") == ["train-00000.parquet"]
+    assert read(top / "sample" / "inner") == ["sample/inner/train-00000.parquet"]
+    corpus.rename(top / "other.parquet")  # now the outputs come from data that is not here
+    with pytest.raises(QuadmixError, match=r"wrote from other data.*annotated/part-00000"):
+        read(top)
+    for name in ("annotated/run/dataset", "sample/inner"):
+        shutil.rmtree(top / name)
+    assert len(read(top, top / "annotated", top / "sample")) == 3
     (top / "sample" / ".quadmix-work").mkdir()
     (top / "sample" / "_manifest.json").rename(top / "sample" / ".quadmix-work" / "journal.json")
     with pytest.raises(QuadmixError, match="sample is unfinished"):

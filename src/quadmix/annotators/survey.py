@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quadmix.annotators.words import is_blank
-from quadmix.corpus import columns
+from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
@@ -67,13 +67,13 @@ def survey_corpus(
 ) -> Survey:
     """`added` are the new columns, which no shard may have. `slow` says that a model will read the pieces."""
     task = _Task(CorpusSpec((), text), added, sum(shard.size or 1 for shard in shards), slow, seed, work)
-    schemas, pieces, samples = {}, [], []
+    distinct, pieces, samples = {}, [], []
     with progress("Reading", task.corpus_bytes) as advance:
         for shard, path in zip(shards, executor.map(partial(_survey, task), list(enumerate(shards))), strict=True):
             with pa.OSFile(str(path)) as file:
                 sample = pa.ipc.open_file(file).read_all()
             found = orjson.loads(sample.schema.metadata[b"survey"])
-            schemas[found["schema"]] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["schema"])))
+            distinct[found["schema"]] = pa.ipc.read_schema(pa.py_buffer(base64.b64decode(found["schema"])))
             end = found["pieces"] and found["pieces"][-1][1]
             for start, stop, size, mark in found["pieces"]:
                 pieces.append(Piece(shard, start, stop, size, Mark(*mark), stop == end))
@@ -81,7 +81,7 @@ def survey_corpus(
             advance(shard.size or 1)
     if not len(sample := _lowest(samples, SAMPLE_TEXTS)):
         raise QuadmixError(f"No document has any text, from {shards[0].path} onward. Check the files and --text.")
-    return Survey(columns.merge_schemas(schemas.values()), pieces, sample["text"].combine_chunks())
+    return Survey(schemas.unite(distinct.values()), pieces, sample["text"].combine_chunks())
 
 
 def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
@@ -101,7 +101,7 @@ def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
     row = 0
     for mark, batch in read_all(request):
         if declared is None:
-            schema = columns.merge_schemas([schema, _checked(task, shard, batch.schema)])
+            schema = schemas.merge([schema, _checked(task, shard, schemas.observed(batch))])
         texts = columns.texts_of(batch, text, shard.path)
         _divide(task, shard, pieces, mark, row, columns.text_buffers(texts)[1])
         keys = document_keys(int(salt(task.seed, f"sample {number}")), np.arange(row, row + len(batch)))

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from quadmix.annotators.annotator import Annotate
 from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
-from quadmix.corpus import columns
+from quadmix.corpus import columns, schemas
 from quadmix.corpus.formats import read_rows
 from quadmix.corpus.formats.block import Request
 from quadmix.corpus.scan import spelled_as_asked
@@ -82,7 +82,7 @@ def _write(task: Task, job: tuple[Piece, Path]) -> int:
 
 def _annotate(task: Task, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     """The batch with its new columns, and how many of its texts are blank. Those get nulls."""
-    batch = columns.conform(
+    batch = schemas.conform(
         batch.rename_columns(spelled_as_asked(batch.schema, CorpusSpec((), task.text))), task.schema
     )
     strings = columns.to_texts(columns.get(batch, task.text), path)  # the first pass has checked them

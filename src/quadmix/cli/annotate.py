@@ -18,6 +18,9 @@ def annotate(
     corpus: options.Corpus,
     output: options.Output,
     text: options.Text = None,
+    domain: Annotated[
+        str | None, Option(metavar="COL", help="The corpus's own domain column. Then no clusters are found by default.")
+    ] = None,
     max_shards: options.MaxShards = None,
     skip_bad_shards: options.SkipBadShards = False,
     domains: Annotated[int | None, Option(help=f"Clusters to find; 0 for none. Default: {defaults.DOMAINS}.")] = None,

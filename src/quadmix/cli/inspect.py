@@ -39,6 +39,9 @@ def _show(result: dict[str, Any]) -> None:
         for entry in result["columns"]
     ]
     _table("Columns, from the first rows", ("Column", "Type", "Null", "Distinct", "Could be"), columns)
+    for entry in [entry for entry in result["columns"] if entry["lacking_shards"]][:_ROWS_SHOWN]:
+        count, example = f"{entry['lacking_shards']:,} of {result['shards']:,}", entry["lacking_example"]
+        typer.echo(printable(f"{count} shards lack the column {entry['name']!r}, such as {example}."))
     domains = [
         (name, f"{entry['documents']:,}", format_size(entry["tokens"]), f"{entry['share']:.1%}")
         for name, entry in sorted(result["domains"].items(), key=lambda item: -item[1]["tokens"])

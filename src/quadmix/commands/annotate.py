@@ -17,13 +17,15 @@ from quadmix.annotators.models.source import Options
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import Task, write_pieces
+from quadmix.corpus.columns import no_such_column, resolve
 from quadmix.corpus.damage import without_bad_shards
-from quadmix.corpus.files import stat_all
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.survey import suggest_domain, survey_columns
+from quadmix.credentials import public
 from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
-from quadmix.names import Names, as_list
+from quadmix.names import Names, as_list, each_once
 from quadmix.proxy.device import choose_device, pick_device
 from quadmix.storage import fingerprint, read_json
 
@@ -37,6 +39,7 @@ def annotate(
     output: str | Path,
     *,
     text: str | None = None,
+    domain: str | None = None,
     max_shards: int | None = None,
     skip_bad_shards: bool = False,
     domains: int | None = None,
@@ -57,7 +60,7 @@ def annotate(
 ) -> dict[str, Any]:
     """Write `corpus` as Parquet with new columns. Call it again to resume.
 
-    Returns the folder's manifest with its `path`. Its `text`, `domain` and `quality` are the options for `run`.
+    Returns the folder's manifest with its `path`. Its `run_options` are the keywords for `run`.
     """
     output = Path(output).absolute()
     _check_numbers(domains, domain_model, model_tokens)
@@ -66,7 +69,7 @@ def annotate(
     spec = describe_corpus(corpus, text=text, max_shards=max_shards, seed=seed, exclude=output)
     folders.check_folder(output, _KIND)
 
-    clusters = 0 if domain_model else defaults.DOMAINS if domains is None else domains
+    clusters = (0 if domain or domain_model else defaults.DOMAINS) if domains is None else domains
     options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
     annotators = built_in_annotators(Wanted(clusters, statistics, _search_texts(val_set, **options) if val_set else ()))
     with open_executor(workers, ray) as executor:
@@ -75,17 +78,22 @@ def annotate(
         device = _device(device, choices, executor, bool(ray))
         models = [choice.fetch(Options(device, model_tokens, trust_remote_code)) for choice in choices]
         annotators += models
-        added, shards = _new_columns(annotators, prefix), stat_all(spec.shards)
+        added, shards = _new_columns(annotators, prefix), spec.stat()
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
-        settings |= {"annotators": [annotator.settings for annotator in annotators]} | _run_options(spec, added)
+        settings |= {"annotators": [annotator.settings for annotator in annotators]}
+        target = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source}
+        target |= {"tokenizer": tokenizer != defaults.TOKENIZER and tokenizer, "seed": bool(val_set) and seed}
+        settings |= _run_options(spec, added, domain, target, executor)
         settings["skipped_shards"] = spec.skipped_shards
-        key = fingerprint(settings, [(shard.path, shard.stamp) for shard in shards])
+        key = fingerprint(settings, [(shard.path, shard.stamp, shard.partition) for shard in shards])
         with folders.claimed(output, _KIND):
             if (manifest := folders.current_manifest(output, key)) is None:
                 if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
                     list(executor.map_models(check_models, [models] * executor.slots(device), device))
                 work = folders.work_folder(output, key)
                 survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
+                if domain and not resolve(survey.schema, domain):
+                    raise no_such_column(shards[0].path, domain, survey.schema)
                 sample = Texts(survey.sample)
                 fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
                 task = Task(spec.text, survey.schema, added, fitted, work)
@@ -133,15 +141,40 @@ def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:
     return added
 
 
-def _run_options(spec: CorpusSpec, added: pa.Schema) -> dict[str, Any]:
-    """Where the input is itself an annotated corpus, its columns still count."""
-    text, earlier = spec.text, {}
+def _run_options(
+    spec: CorpusSpec, added: pa.Schema, domain: str | None, target: dict[str, Any], executor: Executor
+) -> dict[str, Any]:
+    """What `run` needs for the output. Where the input is itself an annotated corpus, its options still count."""
+    earlier = {}
     if len(homes := {Path(shard).parent for shard in spec.shards}) == 1:
         manifest = homes.pop() / defaults.MANIFEST
         if manifest.is_file() and isinstance(saved := read_json(manifest), dict) and saved.get("kind") == _KIND:
             earlier = saved
-    domain = next((field.name for field in added if field.type == pa.string()), earlier.get("domain"))
-    quality = [*earlier.get("quality", ()), *(name for name in added.names if name != domain)]
-    options = [("--text", text != "text" and text), ("--domain", domain), *(("--quality", name) for name in quality)]
-    flags = shlex.join(word for flag, value in options if value for word in (flag, value))
-    return {"text": text, "domain": domain, "quality": quality, "flags": flags}
+    labels = [field.name for field in added if field.type == pa.string()]
+    domain = domain or next(iter(labels), earlier.get("domain")) or suggest_domain(survey_columns(spec, executor))
+    quality = [*earlier.get("quality", ()), *(name for name in added.names if name not in labels)]
+    columns = {"text": spec.text, "domain": domain, "quality": quality}
+    options = columns | {"text": spec.text != "text" and spec.text}
+    if not target["val_set"]:
+        options |= {name: earlier.get("run_options", {}).get(name) for name in target}
+    options |= {name: _anchored(name, value) for name, value in target.items() if value}
+    options = {name: value for name, value in options.items() if value}
+    words = [
+        word
+        for name, given in options.items()
+        for value in (given if isinstance(given, list) else [given])
+        for word in (f"--{name.replace('_', '-')}", str(value))
+    ]
+    return columns | {"run_options": options, "flags": shlex.join(words)}
+
+
+def _anchored(option: str, value: Any) -> Any:
+    """With files named by absolute path, so that the command works from any folder."""
+    from quadmix.valset.named import FILE_STEMS
+
+    if option == "val_set":
+        return [name if name.lower() in FILE_STEMS else _anchored("", name) for name in each_once(value)]
+    if option in ("val_source", "seed"):
+        return value
+    path = Path(value).expanduser()
+    return str(path.absolute()) if path.exists() else public(str(value))

@@ -2,16 +2,19 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
-from quadmix import defaults, input_limits
+from quadmix import defaults
 from quadmix.corpus import survey
+from quadmix.corpus.columns import UnfitColumn
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
+from quadmix.credentials import public
 from quadmix.execution import open_executor
 from quadmix.names import Names, as_list
+from quadmix.progress import log
 
 
 def inspect(
@@ -38,19 +41,29 @@ def inspect(
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:
             spec = without_bad_shards(spec, executor)
-        found = survey.survey_columns(spec)
+        found = survey.survey_columns(spec, executor)
         text, preset = text or survey.suggest_text(found), preset or spec.preset
         if guessed := not (domain or quality or preset):
             preset = survey.matching_preset(found)
             if preset is None:
                 domain = survey.suggest_domain(found)
-                quality = [column.name for column in found if column.could_be == "quality"][: input_limits.CRITERIA]
-        layout = with_columns(spec.shards, text=text, domain=domain, quality=quality, preset=preset)
-        index = index_corpus(layout, executor, tokenizer=tokenizer)
+                quality = survey.suggest_scores(found)
+        while True:
+            layout = with_columns(spec, text=text, domain=domain, quality=quality, preset=preset)
+            try:
+                index = index_corpus(layout, executor, tokenizer=tokenizer)
+                break
+            except UnfitColumn as error:  # further down than the guess looked
+                if not guessed or preset:
+                    raise
+                log.info("Left out of the guess: %s", error)
+                found = [replace(each, could_be=None) if each.name == error.column else each for each in found]
+                domain, quality = survey.suggest_domain(found), survey.suggest_scores(found)
         scores = survey.score_distributions(index, executor)
 
     options = [("--preset", preset), ("--text", text), ("--domain", domain)]
     options += [("--quality", name) for name in as_list(quality)]
+    options += [("--tokenizer", public(tokenizer))] * (tokenizer != defaults.TOKENIZER)
     flags = [word for flag, value in options if value for word in (flag, value)]
     tokens = int(index.domain_tokens.sum())
     return {

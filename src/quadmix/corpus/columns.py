@@ -1,7 +1,6 @@
 """Arrow columns as people store them: nested, in another letter case, or of a type that differs between shards."""
 
-import json
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import reduce
 
 import numpy as np
@@ -18,16 +17,20 @@ from quadmix.messages import listed
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
+class UnfitColumn(QuadmixError):
+    """A column whose values cannot be domains, or cannot be scores."""
+
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string(), pa.string_view())
 
 
 def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind) or kind == pa.bool_()
-
-
-def _is_list(kind: pa.DataType) -> bool:
-    return pa.types.is_list(kind) or pa.types.is_large_list(kind)
 
 
 def resolve(fields: Iterable[pa.Field], column: str) -> list[str] | None:
@@ -83,6 +86,7 @@ def get(batch: pa.RecordBatch, column: str) -> pa.Array:
     if path is None:
         return pa.nulls(len(batch))
     values = reduce(lambda parent, name: pc.struct_field(parent, [name]), path[1:], batch.column(path[0]))
+    values = values.storage if isinstance(values.type, pa.JsonType) else values
     return values.dictionary_decode() if pa.types.is_dictionary(values.type) else values
 
 
@@ -135,82 +139,3 @@ def _parse_numbers(values: pa.Array, where: str) -> pa.Array:
             "Write scores as 1234.5, and leave a missing one empty."
         )
     return pa.array(numbers, pa.float64()).take(encoded.indices)
-
-
-def merge_schemas(schemas: Iterable[pa.Schema]) -> pa.Schema:
-    """One schema that holds them all: columns are united, numbers widen, and types that clash become text."""
-    return pa.schema(reduce(_merge_fields, schemas, []))
-
-
-def _merge_fields(first: Iterable[pa.Field], second: Iterable[pa.Field]) -> list[pa.Field]:
-    kinds = {field.name: field.type for field in first}
-    for field in second:
-        kinds[field.name] = _merge_types(kinds.get(field.name, pa.null()), field.type)
-    return [pa.field(name, kind) for name, kind in kinds.items()]
-
-
-def _merge_types(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    second = _plain(second)
-    if first in (second, pa.null()) or second == pa.null():
-        return first if second == pa.null() else second
-    if pa.types.is_struct(first) and pa.types.is_struct(second):
-        return pa.struct(_merge_fields(first, second))
-    if _is_list(first) and _is_list(second):
-        return pa.list_(_merge_types(first.value_type, second.value_type))
-    try:
-        pair = [pa.schema({"column": kind}) for kind in (first, second)]
-        return pa.unify_schemas(pair, promote_options="permissive").field(0).type
-    except pa.ArrowException:
-        return pa.string()
-
-
-def _plain(kind: pa.DataType) -> pa.DataType:
-    """Without what some kernels and writers refuse: dictionaries, views and structs of no fields."""
-    if pa.types.is_dictionary(kind):
-        return kind.value_type
-    if pa.types.is_struct(kind):
-        return pa.struct(_merge_fields([], kind)) if kind.num_fields else pa.null()
-    if pa.types.is_list(kind) and _plain(kind.value_type) != kind.value_type:
-        return pa.list_(_plain(kind.value_type))
-    return pa.string() if kind == pa.string_view() else kind
-
-
-def conform(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
-    """`batch` in the columns and types of a merged schema."""
-    if batch.schema == schema:
-        return batch.replace_schema_metadata()
-    if not schema.names:
-        return batch.select([])
-    columns = dict(zip(batch.schema.names, batch.columns, strict=True))
-    return pa.record_batch([_convert(columns.get(field.name), field.type, len(batch)) for field in schema], schema)
-
-
-def _convert(values: pa.Array | None, kind: pa.DataType, length: int) -> pa.Array:
-    if values is None or _plain(values.type) == pa.null():
-        return pa.nulls(length, kind)
-    if values.type == kind:
-        return values
-    if pa.types.is_struct(kind):
-        children = dict(zip(values.type.names, values.flatten(), strict=True))
-        converted = [_convert(children.get(field.name), field.type, length) for field in kind]
-        return pa.StructArray.from_arrays(converted, fields=list(kind), mask=values.is_null())
-    if pa.types.is_list(kind):
-        offsets = np.concatenate([[0], np.cumsum(pc.list_value_length(values).fill_null(0))]).astype(np.int32)
-        items = _convert(values.flatten(), kind.value_type, offsets[-1])
-        return pa.ListArray.from_arrays(offsets, items, kind, mask=values.is_null())
-    if is_text(kind) and pa.types.is_nested(values.type):
-        return as_json_text(values.to_pylist()).cast(kind)
-    if is_text(values.type) and pa.types.is_floating(kind):  # scores, whose commas the index found to be decimal
-        return pa.array(to_numbers(pc.replace_substring(values, ",", "."), "A score column"), kind, from_pandas=True)
-    return values.cast(kind, safe=False)
-
-
-def as_json_text(values: Sequence[object]) -> pa.Array:
-    texts = [value if isinstance(value, str | None) else json.dumps(value, default=str) for value in values]
-    return pa.array(texts, pa.string())
-
-
-def take(batch: pa.RecordBatch, rows: NDArray[np.int64]) -> pa.RecordBatch:
-    if pa.string_view() in batch.schema.types:  # Arrow cannot take from views
-        batch = conform(batch, merge_schemas([batch.schema]))
-    return batch.take(rows)

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from quadmix.corpus import columns, sidefiles
-from quadmix.corpus.files import BadShard, Shard, reading, stat_all
+from quadmix.corpus.files import BadShard, Shard, reading
 from quadmix.corpus.formats import read_all
 from quadmix.corpus.formats.block import Request
 from quadmix.corpus.spec import CorpusSpec, Skipped
@@ -21,7 +21,7 @@ VERSION = 1
 
 def without_bad_shards(spec: CorpusSpec, executor: Executor) -> CorpusSpec:
     """A shard is left out whole. Every column is read, since a later pass must not meet what this one missed."""
-    shards, skipped = stat_all(spec.shards), []
+    shards, skipped = spec.stat(), []
     find_fault = partial(_find_fault, replace(spec, shards=()), cache_dir().absolute() / "index")
     with progress("Checking", sum(shard.size or 1 for shard in shards)) as advance:
         for shard, fault in zip(shards, executor.map(find_fault, shards), strict=True):

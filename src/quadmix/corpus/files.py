@@ -1,30 +1,45 @@
-"""Finding a corpus's files and opening them, on this machine or behind an fsspec URL."""
+"""Opening a corpus's files, on this machine or behind an fsspec URL."""
 
-import glob
-import os
+import re
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
+from quadmix import credentials
 from quadmix.errors import QuadmixError
+from quadmix.messages import without_secrets
 from quadmix.names import codec
 from quadmix.storage import atomic, cache_dir, fingerprint
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
 # Whichever of these a file system reports; together they change when the file does.
-_VERSION_FIELDS = ("ETag", "etag", "blob_id", "md5Hash", "generation", "LastModified", "last_modified", "mtime")
+_VERSION_FIELDS = ["ETag", "etag", "blob_id", "md5Hash", "generation", "LastModified", "last_modified", "mtime"]
+_VERSION_FIELDS += ["Last-Modified", "Content-MD5"]  # over HTTP
 _COPY_LIMIT = 8 * 10**9  # bytes
+_HEAD_BYTES = 64
+_MAGIC = {"gzip": rb"\x1f\x8b", "zstd": rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18", "bz2": rb"BZh\d1AY&SY"}
+_NOT_COMPRESSED = re.compile(rb"PAR1.*|[^\x00-\x08\x0e-\x1f]{8,}", re.DOTALL)  # Parquet, or text
+_LARGEST_WINDOW_LOG = 31  # zstd's own limit, 2 GiB
+
+Partition = tuple[tuple[str, str | None], ...]  # columns and their values
 
 
 @dataclass(frozen=True)
 class Shard:
-    path: str  # absolute, or a URL
+    path: str  # absolute, or a URL without its secrets
     size: int
     stamp: str  # changes when the file does
     copy: str | None = None  # where a remote file is kept once fetched
+    partition: Partition = ()
 
 
 class BadShard(QuadmixError):
@@ -32,7 +47,7 @@ class BadShard(QuadmixError):
 
     def __init__(self, fault: str) -> None:
         super().__init__(fault)
-        self.fault = fault  # names the file
+        self.fault = self.args[0]  # names the file
 
     def __str__(self) -> str:
         return f"{self.fault}. Mend or remove the file, or give --skip-bad-shards to go on without its documents."
@@ -49,14 +64,17 @@ def reading(path: str, content: bool = True) -> Iterator[None]:
         yield
     except (QuadmixError, MemoryError):
         raise
-    except FileNotFoundError:
-        raise QuadmixError(f"{path} does not exist. Check the path.") from None
     except Exception as error:  # each fsspec back end has error types of its own
-        fault = f"{path} cannot be read ({_printable(str(error)[:300]).strip() or type(error).__name__})"
+        words, remote = _printable(without_secrets(str(error))[:300]).strip(), is_remote(path)
+        fault = f"{path} cannot be read ({words or type(error).__name__})"
+        cause = None if remote else error  # a traceback would quote the URL with its secrets
+        remedy = f"the URL, the network and your credentials. {credentials.ADVICE}"
+        if isinstance(error, FileNotFoundError):  # which is also how fsspec reports a refused password
+            advice = f", or access is denied. Check {remedy}" if remote else ". Check the path"
+            raise QuadmixError(f"{path} does not exist{advice}.") from None
         if content and _blames_content(error):
-            raise BadShard(fault) from error
-        remedy = "the URL, the network and your credentials" if is_remote(path) else "the disk and your permissions"
-        raise QuadmixError(f"{fault}. Check {remedy}.") from error
+            raise BadShard(fault) from cause
+        raise QuadmixError(f"{fault}. Check {remedy if remote else 'the disk and your permissions'}.") from cause
 
 
 def _printable(text: str) -> str:
@@ -67,7 +85,7 @@ def _printable(text: str) -> str:
 def _blames_content(error: Exception) -> bool:
     """Arrow reports a broken stream as a bare OSError. The system's have a number, and a network's a subclass."""
     bare = type(error) is OSError and error.errno is None
-    return bare or isinstance(error, pa.ArrowException | ValueError | EOFError)
+    return bare or isinstance(error, pa.ArrowException | ValueError | EOFError | zstd.ZstdError)
 
 
 def locate(url: str) -> tuple[Any, str]:
@@ -75,9 +93,9 @@ def locate(url: str) -> tuple[Any, str]:
     import fsspec
 
     try:
-        return fsspec.core.url_to_fs(url)
+        return fsspec.core.url_to_fs(credentials.private(url))
     except (ImportError, ValueError) as error:
-        raise QuadmixError(f"{url} needs a file system that fsspec cannot load: {error}") from error
+        raise QuadmixError(f"{url} needs a file system that fsspec cannot load: {error}") from None
 
 
 def forget_listings(sources: Sequence[str]) -> None:
@@ -85,48 +103,6 @@ def forget_listings(sources: Sequence[str]) -> None:
     for url in filter(is_remote, sources):
         with reading(url, content=False):
             locate(url)[0].invalidate_cache()
-
-
-def files_under(source: str) -> tuple[list[str], bool]:
-    """The files that a file, folder or glob stands for, and whether it named a file itself."""
-    source = source.removeprefix("file://")
-    with reading(source, content=False):
-        return _remote_files(source) if is_remote(source) else _local_files(Path(source).expanduser())
-
-
-def _local_files(source: Path) -> tuple[list[str], bool]:
-    name = os.path.abspath(source)  # noqa: PTH100 (resolve() would lose the suffix of a linked file)
-    if source.is_file():
-        return [name], True
-    matches = [name] if source.is_dir() else glob.glob(name, recursive=True)  # noqa: PTH207
-    if not matches:
-        raise FileNotFoundError
-    found = [match for match in matches if not Path(match).is_dir()]
-    for folder in set(matches) - set(found):
-        for parent, folders, names in os.walk(folder, followlinks=True):
-            here = Path(parent).resolve()  # a link back to a parent would never end
-            folders[:] = [
-                child for child in folders if _is_visible(child) and not here.is_relative_to((here / child).resolve())
-            ]
-            found += [str(Path(parent, child)) for child in names if _is_visible(child)]
-    return found, False
-
-
-def _remote_files(url: str) -> tuple[list[str], bool]:
-    system, path = locate(url)
-    found = []
-    for match in system.glob(path) if glob.has_magic(path) else [path]:
-        if system.info(match)["type"] != "directory":
-            if match == path:
-                return [url], True
-            found.append(match)
-        else:
-            found += [name for name in system.find(match) if all(map(_is_visible, name[len(match) :].split("/")))]
-    return [system.unstrip_protocol(name) for name in found], False
-
-
-def _is_visible(name: str) -> bool:
-    return not name.startswith((".", "_"))
 
 
 def stat(path: str) -> Shard:
@@ -146,14 +122,14 @@ def stat_all(paths: Sequence[str]) -> list[Shard]:
         return shards
     copies = cache_dir().absolute() / "shards"
     return [
-        Shard(shard.path, shard.size, shard.stamp, str(copies / fingerprint(shard))) if is_remote(shard.path) else shard
+        replace(shard, copy=str(copies / fingerprint(shard.path, shard.stamp))) if is_remote(shard.path) else shard
         for shard in shards
     ]
 
 
 @contextmanager
 def open_shard(shard: Shard) -> Iterator[pa.NativeFile]:
-    """The file's bytes, decompressed if its name says so."""
+    """The file's bytes, decompressed."""
     if shard.size == 0:  # as a failed copy leaves it; even an empty table has a header, a footer or a frame
         raise EOFError("it has no bytes")
     if not is_remote(shard.path):
@@ -169,7 +145,20 @@ def open_shard(shard: Shard) -> Iterator[pa.NativeFile]:
         system, inner = locate(shard.path)
         file = pa.PythonFile(system.open(inner, "rb"), "r")
     with file:
-        yield pa.CompressedInputStream(file, codec(shard.path)) if codec(shard.path) else file
+        yield _decompressed(file, shard.path)
+
+
+def _decompressed(file: pa.NativeFile, path: str) -> pa.NativeFile:
+    """The first bytes outrank the name: a browser unpacks .gz, and a.parquet.gz may have only its pages packed."""
+    head = file.read(_HEAD_BYTES)
+    file.seek(0)
+    announced = None if _NOT_COMPRESSED.fullmatch(head) else codec(path)
+    found = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), announced)
+    if found == "zstd":  # Arrow's decoder refuses the windows of `zstd --long=28` and more
+        reader = zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG})
+        reader.seekable = lambda: False  # it would seek by reading from the top
+        return pa.PythonFile(reader, "r")
+    return pa.CompressedInputStream(file, found) if found else file
 
 
 def _fetch(shard: Shard, copy: Path) -> None:

@@ -13,8 +13,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from quadmix import defaults
-from quadmix.corpus import columns, scan, sidefiles
-from quadmix.corpus.files import Shard, stat_all
+from quadmix.corpus import columns, scan, schemas, sidefiles
+from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import read_rows
 from quadmix.corpus.formats.block import Mark, Request
 from quadmix.corpus.scan import ScanJob
@@ -129,7 +129,7 @@ def _read(
         names = list(dict.fromkeys(path[0] for path in paths.values() if path))
         schema = pa.schema([schema.field(name) for name in names])
     for batch in read_rows(Request(part.shard, index.spec.text, names, part.mark), rows, pause=not part.last):
-        yield columns.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, index.spec)), schema)
+        yield schemas.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, index.spec)), schema)
 
 
 def index_corpus(
@@ -157,7 +157,7 @@ def index_corpus(
 
 
 def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
-    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=(), skipped=())
+    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=(), skipped=(), roots=())
     source = load_tokenizer(tokenizer).path
     scores = [criterion.column for criterion in spec.quality]
     settings = [
@@ -170,16 +170,16 @@ def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJo
     ]
     runs = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
     jobs = []
-    for shard in stat_all(spec.shards):
+    for shard in spec.stat():
         sides = sidefiles.find_all(shard.path, spec.columns)
-        key = fingerprint(settings, shard.path, shard.stamp, sides)
+        key = fingerprint(settings, shard.path, shard.stamp, shard.partition, sides)
         jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, runs))
     return jobs
 
 
 def _schema(summaries: list[dict[str, Any]]) -> pa.Schema:
     distinct = dict.fromkeys(summary["schema"] for summary in summaries)
-    return columns.merge_schemas(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
+    return schemas.unite(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
 
 
 def _check_columns(spec: CorpusSpec, summaries: list[dict[str, Any]]) -> None:

@@ -1,44 +1,70 @@
 """Telling a corpus from what quadmix has written inside its folder."""
 
+import os
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
 from quadmix import defaults
+from quadmix.corpus.formats import FORMATS
 from quadmix.errors import QuadmixError
+from quadmix.names import suffix
+from quadmix.storage import read_json
 
 _JOURNAL = ".quadmix-work/journal.json"  # it stands in for the manifest while a dataset's files are swapped in
 _FIT_FILES = ("fit.json", "mixture.csv", "cross_validation.csv", "predictions.csv")
 
 
-def without_outputs(files: list[str]) -> list[str]:
-    """Of the files found under one source, those least derived: originals, else annotated copies, else datasets."""
+def without_records(files: list[str]) -> list[str]:
+    """Without the files of a run's folder, a fit or an exported validation set. A run's dataset stays."""
     start = cache(_start)
 
-    @cache
-    def derivation(folder: Path) -> tuple[int, bool]:
-        """How many outputs the folder lies in, and whether it is a selection."""
-        above = derivation(folder.parent)[0] if folder != folder.parent else 0
-        if not (start(folder / defaults.MANIFEST) or start(folder / _JOURNAL)):
-            return above, False
-        return above + 1, b'"annotated corpus"' not in start(folder / defaults.MANIFEST)
-
     def is_record(file: Path) -> bool:
-        """Part of a run's folder, a fit or an exported validation set."""
-        if file.suffix == ".json" and any(b'"quadmix_run"' in start(up / "run.json") for up in file.parents[:3]):
-            return True
+        in_run = any(b'"quadmix_run"' in start(up / "run.json") for up in file.parents[:3])
+        if in_run and (file.suffix == ".json" or suffix(file.name) not in FORMATS):
+            return not start(file.with_name(defaults.MANIFEST))
         if file.name in _FIT_FILES and b'"quadmix-fit"' in start(file.with_name("fit.json")):
             return True
         card = start(file.with_name("README.md")) + start(file.with_name(f"{file.stem}.README.md"))
         return b"built by quadmix" in card and f"| {file.name} |".encode() in card
 
-    ranks = {file: derivation(Path(file).parent) for file in files if not is_record(Path(file))}
+    return [file for file in files if not is_record(Path(file))]
+
+
+def split_outputs(files: list[str]) -> tuple[list[str], list[str]]:
+    """Of the data under one source: the least derived files, and the outputs that were made from other data.
+
+    The least derived are the originals, else annotated copies, else datasets. An output that was made from `files`
+    alone is in neither list, since no document is lost with it.
+    """
+    real = {os.path.realpath(file) for file in files}
+
+    @cache
+    def derivation(folder: Path) -> tuple[int, bool]:
+        """How many outputs the folder lies in, and whether it is a selection."""
+        above = derivation(folder.parent)[0] if folder != folder.parent else 0
+        manifest = _start(folder / defaults.MANIFEST)
+        if not (b'"quadmix"' in manifest or _start(folder / _JOURNAL)):
+            return above, False
+        return above + 1, b'"annotated corpus"' not in manifest
+
+    @cache
+    def copies(folder: Path) -> set[str]:
+        """The names of the folder's files that were made from `files`."""
+        with suppress(QuadmixError, KeyError, TypeError):
+            manifest = read_json(folder / defaults.MANIFEST)
+            inputs = [entry if isinstance(entry, str) else entry["path"] for entry in manifest["inputs"]]
+            if real.issuperset(map(os.path.realpath, inputs)):
+                return {entry["name"] for entry in manifest["files"]}
+        return set()
+
+    ranks = {file: derivation(Path(file).parent) for file in files}
     least = min(ranks.values(), default=None)
-    kept = [file for file, rank in ranks.items() if rank == least]
+    kept = [file for file in files if ranks[file] == least]
     for folder in {Path(file).parent for file in kept}:
-        if start(folder / _JOURNAL) and not start(folder / defaults.MANIFEST):
+        if _start(folder / _JOURNAL) and not _start(folder / defaults.MANIFEST):
             raise QuadmixError(f"{folder} is unfinished. Repeat the command that writes it.")
-    return kept
+    return kept, [file for file in files if ranks[file] != least and Path(file).name not in copies(Path(file).parent)]
 
 
 def _start(path: Path) -> bytes:

@@ -6,6 +6,7 @@ KEY.AVOID.json lists the documents that overlap one validation set, so a new set
 
 import base64
 import hashlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,7 +19,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from quadmix import input_limits
-from quadmix.corpus import columns
+from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
 from quadmix.corpus.formats.block import Mark, Request
@@ -31,7 +32,7 @@ from quadmix.overlap.matching import load_runs, overlapping
 from quadmix.storage import atomic, read_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 2  # part of every key, so files of another version are never opened
+VERSION = 3  # part of every key, so files of another version are never opened
 MISSING_DOMAIN = "(missing)"
 ONLY_DOMAIN = "all"
 PART_DOCUMENTS = 1 << 18
@@ -172,20 +173,23 @@ class _Writer:
 
     def add(self, mark: Mark, row: int, batch: pa.RecordBatch, texts: pa.Array, tokens: NDArray[np.int64]) -> None:
         if self._declared is None:
-            self._schema = columns.merge_schemas([self._schema, batch.schema])
+            self._schema = schemas.merge([self._schema, schemas.observed(batch)])
         for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
             self._identity.update(text.encode())
         sides = {name: side.take(columns.get(batch, "id"), texts) for name, side in self._sides.items()}
 
-        def values(column: str) -> tuple[pa.Array, str]:
+        def convert(column: str, function: Callable[[pa.Array, str], NDArray[Any]]) -> NDArray[Any]:
             found = sides[column] if column in sides else columns.get(batch, column)
-            return found, f"{self._job.sides.get(column, self._job.shard).path}: column {column!r}"
+            try:
+                return function(found, f"{self._job.sides.get(column, self._job.shard).path}: column {column!r}")
+            except QuadmixError as error:
+                raise columns.UnfitColumn(str(error), column) from None
 
         if self._layout.domain is None:
             domain = np.full(len(batch), self._domains.setdefault(ONLY_DOMAIN, 0), np.int32)
         else:
-            domain = self._number_domains(*values(self._layout.domain))
-        scores = [columns.to_numbers(*values(score.column)).clip(-_LARGEST, _LARGEST) for score in self._layout.quality]
+            domain = convert(self._layout.domain, self._number_domains)
+        scores = [convert(score.column, columns.to_numbers).clip(-_LARGEST, _LARGEST) for score in self._layout.quality]
         self._append(mark, row, pa.record_batch([domain, tokens.astype(np.int32), *scores], self._fields), texts.nbytes)
 
     def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from quadmix.corpus import columns
+from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import BadShard, Shard, locate, open_shard, reading, stat
 from quadmix.corpus.formats import read_all
 from quadmix.corpus.formats.block import Request
@@ -32,7 +32,8 @@ def short_name(column: str) -> str:
 
 def without_side_files(files: list[str]) -> list[str]:
     roots = {file.rpartition("/documents/")[0] for file in files if "/documents/" in file}
-    return [file for file in files if not file.startswith(tuple(f"{root}/attributes/" for root in roots))]
+    attributes, arrays = tuple(f"{root}/attributes/" for root in roots), tuple(f"{root}/" for root in roots)
+    return [file for file in files if not file.startswith(arrays if file.endswith(".npy") else attributes)]
 
 
 def find_all(shard: str, names: Sequence[str]) -> dict[str, Shard]:
@@ -86,8 +87,8 @@ class SideColumn:
             pieces.append(self._reduce(values, texts[here]) if spans else values)
             done += len(piece)
         batches = [pa.record_batch({"value": values}) for values in pieces]
-        schema = columns.merge_schemas(batch.schema for batch in batches)
-        return pa.concat_arrays([columns.conform(batch, schema)[0] for batch in batches])
+        schema = schemas.merge(batch.schema for batch in batches)
+        return pa.concat_arrays([schemas.conform(batch, schema)[0] for batch in batches])
 
     def finish(self) -> None:
         if self._left or next(self._batches, None):

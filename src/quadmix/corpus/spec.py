@@ -1,8 +1,8 @@
 """Which files make a corpus, and which of their columns hold the text, the domain and the scores."""
 
-import os
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,17 +10,18 @@ import numpy as np
 
 from quadmix import input_limits
 from quadmix.corpus import sidefiles
-from quadmix.corpus.files import files_under, forget_listings, is_remote, locate, reading
-from quadmix.corpus.formats import FORMATS
-from quadmix.corpus.outputs import without_outputs
+from quadmix.corpus.files import Shard, forget_listings, is_remote, locate, reading, stat_all
+from quadmix.corpus.partitions import partition_of
 from quadmix.corpus.presets import PRESETS, Preset
+from quadmix.corpus.sources import find_shards
+from quadmix.credentials import public
 from quadmix.errors import QuadmixError
-from quadmix.names import Names, as_list, codec, suffix
+from quadmix.messages import without_secrets
+from quadmix.names import Names, as_list, each_once
 from quadmix.progress import log
 
-VERSION = 1
+VERSION = 2
 QUICK_SHARDS = 2
-_UNREAD = (".xz", ".zip", ".7z", ".lz4", ".br")
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,18 @@ class Skipped:
 
 @dataclass(frozen=True)
 class CorpusSpec:
-    shards: tuple[str, ...]  # absolute paths or URLs, sorted
+    shards: tuple[str, ...]  # absolute paths or URLs without their secrets, sorted
     text: str = "text"
     domain: str | None = None
     quality: tuple[Criterion, ...] = ()
     preset: str | None = None  # set if that preset renames the domain column's labels
     skipped: tuple[Skipped, ...] = ()  # bad shards, which are not among `shards`
+    roots: tuple[str, ...] = ()  # folders, below which a folder called KEY=VALUE is a column
     version: int = VERSION
+
+    def stat(self) -> list[Shard]:
+        """The shards as they are now, ready to be read."""
+        return [replace(shard, partition=partition_of(shard.path, self.roots)) for shard in stat_all(self.shards)]
 
     @property
     def columns(self) -> list[str]:
@@ -57,15 +63,17 @@ class CorpusSpec:
 
     def to_json(self) -> dict[str, Any]:
         quality = [asdict(entry) for entry in self.quality]
-        return asdict(self) | {"shards": list(self.shards), "quality": quality, "skipped": self.skipped_shards}
+        paths = {"shards": list(self.shards), "roots": list(self.roots)}
+        return asdict(self) | paths | {"quality": quality, "skipped": self.skipped_shards}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "CorpusSpec":
         if saved["version"] > VERSION:
             raise QuadmixError("This corpus description was written by a newer quadmix. Upgrade quadmix.")
         quality = tuple(Criterion(**entry) for entry in saved["quality"])
-        skipped = tuple(Skipped(**entry) for entry in saved["skipped"])
-        return cls(tuple(saved["shards"]), saved["text"], saved["domain"], quality, saved["preset"], skipped)
+        skipped = tuple(Skipped(public(entry["path"]), without_secrets(entry["reason"])) for entry in saved["skipped"])
+        shards, roots = tuple(map(public, saved["shards"])), tuple(saved.get("roots", ()))  # version 1 saved secrets
+        return cls(shards, saved["text"], saved["domain"], quality, saved["preset"], skipped, roots)
 
 
 def describe_corpus(
@@ -81,7 +89,7 @@ def describe_corpus(
     exclude: Path | None = None,
 ) -> CorpusSpec:
     """List the shards and settle the columns. Options win over the preset. Files under `exclude` are not input."""
-    sources = as_list(corpus)
+    sources = _public_sources(each_once(corpus))
     if max_shards is not None and max_shards < 1:
         raise QuadmixError(f"--max-shards is {max_shards}. Give 1 or more.")
     if preset is not None and preset not in PRESETS:
@@ -95,21 +103,32 @@ def describe_corpus(
     for url in urls.values():
         sources += [url] if max_shards is None else _some_folders(url, max_shards, seed)
 
-    shards = _find_shards(sources, exclude)
+    shards, roots = find_shards(sources, text or "text", exclude)
     if max_shards is not None and max_shards < len(shards):
         log.info("Using a sample of %d shards. --max-shards sets how many.", max_shards)
         shards = _sample(shards, max_shards, seed)
-    return with_columns(shards, text=text, domain=domain, quality=quality, preset=preset)
+    spec = CorpusSpec(tuple(shards), roots=tuple(roots))
+    return with_columns(spec, text=text, domain=domain, quality=quality, preset=preset)
+
+
+def _public_sources(given: list[str]) -> list[str]:
+    sources = list(map(public, given))
+    if len(set(sources)) < len(sources):
+        raise QuadmixError(
+            f"{Counter(sources).most_common(1)[0][0]} is given twice, with different queries or passwords, which are "
+            "no part of a shard's name. Give it once, or download the files first."
+        )
+    return sources
 
 
 def with_columns(
-    shards: Sequence[str], *, text: str | None, domain: str | None, quality: Sequence[str] | None, preset: str | None
+    spec: CorpusSpec, *, text: str | None, domain: str | None, quality: Sequence[str] | None, preset: str | None
 ) -> CorpusSpec:
     layout = PRESETS[preset] if preset else Preset({})
     domain = domain or layout.domain
     criteria = _criteria(as_list(quality), layout.quality)
     renames = domain is not None and domain == layout.domain
-    return CorpusSpec(tuple(shards), text or "text", domain, criteria, preset if renames else None)
+    return replace(spec, text=text or "text", domain=domain, quality=criteria, preset=preset if renames else None)
 
 
 def _criteria(options: Sequence[str], known: dict[str, str]) -> tuple[Criterion, ...]:
@@ -128,40 +147,6 @@ def _criteria(options: Sequence[str], known: dict[str, str]) -> tuple[Criterion,
             raise QuadmixError(f"--quality names {name!r} twice. Give each score once.")
         criteria.append(Criterion(name, column, direction.lower() == "low"))
     return tuple(criteria)
-
-
-def _find_shards(sources: Sequence[str], exclude: Path | None) -> list[str]:
-    if not sources:
-        raise QuadmixError("No corpus was given. Name its files, folders, globs or URLs.")
-    output = None if exclude is None else Path(exclude).resolve()
-    shards: dict[str, str] = {}  # by real path, so that a file named twice is read once
-    for source in sources:
-        files, named = files_under(source)
-        real = {file: file if is_remote(file) else os.path.realpath(file) for file in files}
-        found = [file for file in files if suffix(file) in FORMATS]
-        if packed := [file for file in files if file.endswith(_UNREAD) and suffix(Path(file).stem) in FORMATS]:
-            raise QuadmixError(f"{packed[0]} is compressed in a way that cannot be read. Use gzip or zstd.")
-        if output and found and not (found := [file for file in found if not Path(real[file]).is_relative_to(output)]):
-            raise QuadmixError(f"{source} lies inside the output folder {exclude}. Choose another output folder.")
-        if not named:
-            found = _likely_shards(sidefiles.without_side_files(found))
-        if not found:
-            raise QuadmixError(
-                f"{source} {'is not a' if named else 'has no'} corpus file. "
-                f"Give files that end in {', '.join(FORMATS)}; text formats may add .gz or .zst."
-            )
-        for file in sorted(found):
-            shards.setdefault(real[file], file)
-    return sorted(shards.values())
-
-
-def _likely_shards(files: list[str]) -> list[str]:
-    """Beside other shards, a plain .json is a description, and what quadmix wrote is derived from them."""
-    originals = without_outputs(files)
-    kept = [file for file in originals if suffix(file) != ".json" or codec(file)] or originals
-    if others := sorted(set(files) - set(kept)):
-        log.info("Not read as shards: %d files, such as %s. Name a file to have it read.", len(others), others[0])
-    return kept
 
 
 def _some_folders(url: str, count: int, seed: int) -> list[str]:

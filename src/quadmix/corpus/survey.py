@@ -1,7 +1,8 @@
 """A first look at a corpus: its columns, what each might be for, and how its scores are spread."""
 
+from collections import defaultdict
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.corpus import columns
-from quadmix.corpus.files import stat_all
-from quadmix.corpus.formats import read_all
+from quadmix import input_limits
+from quadmix.corpus import columns, schemas
+from quadmix.corpus.files import Shard
+from quadmix.corpus.formats import declared_schema, read_all
 from quadmix.corpus.formats.block import Request
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.presets import PRESETS
@@ -21,7 +23,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 
 PERCENTILES = (0, 1, 25, 50, 75, 99, 100)
-_SHARDS, _ROWS = 4, 2000  # looked at, for the columns
+_SHARDS, _ROWS = 4, 2000  # looked at, for the columns' values
 _SCORED_DOCUMENTS = 500_000  # behind the percentiles
 _LABELS = 64  # the most that a suggested domain column has
 _DOMAIN_WORDS = ("domain", "source", "topic", "category", "subset", "label")
@@ -37,19 +39,48 @@ class Column:
     distinct: int | None  # among the rows looked at
     mean_length: float  # of text, in characters
     could_be: str | None  # "text", "domain" or "quality"
+    lacking_shards: int = 0  # that do not have the column; for JSON, in their first rows
+    lacking_example: str | None = None
 
 
-def survey_columns(spec: CorpusSpec) -> list[Column]:
-    """The columns of the first rows of a few shards, spread over the corpus."""
-    batches = []
-    for shard in stat_all(spec.shards)[:: -(-len(spec.shards) // _SHARDS)]:
-        with closing(read_all(Request(shard, spec.text))) as reader:
-            batches += [first[1][:_ROWS]] if (first := next(reader, None)) else []
+def survey_columns(spec: CorpusSpec, executor: Executor) -> list[Column]:
+    """The columns of all shards, with the values of the first rows of a few. One that a shard lacks gets no role."""
+    shards = spec.stat()
+    layouts: dict[pa.Schema, list[Shard]] = defaultdict(list)
+    for shard, layout in zip(shards, executor.map(partial(_layout, spec.text), shards), strict=True):
+        if layout:
+            layouts[layout].append(shard)
+    if not layouts:
+        return []
+    schema = schemas.unite(layouts)
+    examples = [alike[0] for alike in layouts.values()][:_SHARDS]
+    sampled = dict.fromkeys([*shards[:: -(-len(shards) // _SHARDS)], *examples])
+    batches = [batch for shard in sampled if (batch := _first_rows(spec.text, shard))]
     if not batches:
         return []
-    schema = columns.merge_schemas(batch.schema for batch in batches)
-    sample = pa.concat_batches([columns.conform(batch, schema) for batch in batches])
-    return [_describe(name, columns.get(sample, name)) for name, _ in columns.leaves(schema)]
+    merged = schemas.merge(batch.schema for batch in batches)
+    sample = pa.concat_batches([schemas.conform(batch[:_ROWS], merged) for batch in batches])
+    found = []
+    for name, kind in columns.leaves(schema):
+        column = replace(_describe(name, columns.get(sample, name)), type=str(kind))
+        if lacking := [
+            shard for layout, alike in layouts.items() if not columns.resolve(layout, name) for shard in alike
+        ]:
+            column = replace(column, could_be=None, lacking_shards=len(lacking), lacking_example=lacking[0].path)
+        found.append(column)
+    return found
+
+
+def _layout(text: str, shard: Shard) -> pa.Schema | None:
+    if declared := declared_schema(Request(shard, text)):
+        return declared.remove_metadata()
+    batch = _first_rows(text, shard)
+    return batch.schema if batch else None
+
+
+def _first_rows(text: str, shard: Shard) -> pa.RecordBatch | None:
+    with closing(read_all(Request(shard, text))) as reader:
+        return next((batch for _, batch in reader), None)
 
 
 def _describe(name: str, values: pa.Array) -> Column:
@@ -77,7 +108,7 @@ def _holds_numbers(values: pa.Array) -> bool:
 
 
 def matching_preset(found: list[Column]) -> str | None:
-    names = {column.name for column in found}
+    names = {column.name for column in found if not column.lacking_shards}
     for name, preset in PRESETS.items():
         if {*preset.quality.values(), *filter(None, [preset.domain, preset.telltale])} <= names:
             return name
@@ -88,7 +119,7 @@ def suggest_text(found: list[Column]) -> str | None:
     """None if the default will do."""
     if not found or any(column.name.strip().lower() == "text" for column in found):
         return None
-    return max(found, key=lambda column: column.mean_length).name
+    return max(found, key=lambda column: (column.could_be == "text", column.mean_length)).name
 
 
 def suggest_domain(found: list[Column]) -> str | None:
@@ -97,6 +128,12 @@ def suggest_domain(found: list[Column]) -> str | None:
 
     labels = [column for column in found if column.could_be == "domain" and column.name.lower() != "text"]
     return min(labels, key=doubt).name if labels else None
+
+
+def suggest_scores(found: list[Column]) -> list[str]:
+    """Once each, though shards may spell a name in different letter cases."""
+    names = {column.name.lower(): column.name for column in reversed(found) if column.could_be == "quality"}
+    return [column.name for column in found if column.name in names.values()][: input_limits.CRITERIA]
 
 
 def score_distributions(index: CorpusIndex, executor: Executor) -> dict[str, dict[str, Any]]:

@@ -7,12 +7,13 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
-from quadmix.corpus.columns import check_shape
+from quadmix.corpus.columns import check_shape, resolve
 from quadmix.corpus.files import reading
 from quadmix.corpus.formats.block import Block, Format, Mark, Request, Rows
 from quadmix.corpus.formats.delimited import delimited_blocks, delimited_schema
 from quadmix.corpus.formats.jsonl import jsonl_blocks
 from quadmix.corpus.formats.parquet import parquet_blocks, parquet_schema
+from quadmix.corpus.partitions import with_partition
 from quadmix.names import codec, suffix
 
 FORMATS = {
@@ -36,6 +37,8 @@ def declared_schema(request: Request) -> pa.Schema | None:
     with reading(request.shard.path):
         if declared := schema and schema(request):
             check_shape(declared)
+            added = {key: pa.string() for key, _ in request.shard.partition if not resolve(declared, key)}
+            return pa.schema([*declared, *pa.schema(added)])
         return declared
 
 
@@ -43,7 +46,7 @@ def read_all(request: Request) -> Generator[tuple[Mark, pa.RecordBatch]]:
     """Every batch, with the mark of its block."""
     with reading(request.shard.path):
         for block in FORMATS[suffix(request.shard.path)].blocks(request):
-            yield from ((block.mark, batch) for batch in block.load(None) if len(batch))
+            yield from ((block.mark, batch) for batch in _load(request, block, None) if len(batch))
 
 
 def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBatch]:
@@ -55,7 +58,7 @@ def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBa
         for block in chain(resumed, blocks):
             low, high = np.searchsorted(rows, [block.mark.row, block.mark.row + block.rows])
             if high > low:
-                yield from block.load(rows[low:high] - block.mark.row)
+                yield from _load(request, block, rows[low:high] - block.mark.row)
             if high == len(rows):
                 with _paused_lock:
                     if not pause:  # the file is finished, and a paused reader holds its buffers
@@ -64,6 +67,10 @@ def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBa
                         _paused[:] = [*_paused, (request, block, blocks)][-_MOST_PAUSED:]
                 return
         raise EOFError(f"it has no row {rows[-1]}")
+
+
+def _load(request: Request, block: Block, rows: Rows | None) -> Iterator[pa.RecordBatch]:
+    return (with_partition(batch, request.shard.partition) for batch in block.load(rows))
 
 
 def _resume(request: Request, row: int) -> tuple[list[Block], Iterator[Block]]:

@@ -3,20 +3,21 @@
 import codecs
 import io
 import json
-import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
 from quadmix import input_limits
-from quadmix.corpus.columns import as_json_text, check_shape
+from quadmix.corpus.columns import check_shape
 from quadmix.corpus.files import BadShard, open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
+from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, EXACT_NUMBER, as_json_text, leaf_arrays
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
@@ -77,8 +78,8 @@ class _Parser:
         table.validate(full=True)
         if len(table) != count:
             raise pa.ArrowInvalid("not one object a line")
-        if any(map(_may_be_rounded, table.columns)):
-            raise pa.ArrowInvalid("an integer beyond int64")
+        if any(_may_be_rounded(leaf) for batch in table.to_batches() for leaf in leaf_arrays(batch.columns)):
+            raise pa.ArrowInvalid("an integer that a float may not hold")
         return table
 
     def _record(self, line: bytes, row: int) -> dict[str, Any]:
@@ -95,11 +96,11 @@ class _Parser:
             raise BadShard(f"{fault}; a shard is UTF-8 with one whole object on each line") from None
 
 
-def _may_be_rounded(values: pa.ChunkedArray) -> bool:
-    """Arrow reads an unsigned 64-bit id as a float."""
-    if pa.types.is_struct(values.type):
-        return any(map(_may_be_rounded, values.flatten()))
-    return values.type == pa.float64() and 2.0**63 <= (pc.max(values).as_py() or 0) < math.inf
+def _may_be_rounded(values: pa.Array) -> bool:
+    """Arrow reads an integer as a float if it is beyond int64, or if its field has floats too."""
+    if values.type != pa.float64():
+        return False
+    return bool(pc.and_(pc.is_finite(values), pc.greater_equal(pc.abs(values), float(EXACT_IN_A_FLOAT))).true_count)
 
 
 def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:
@@ -118,13 +119,23 @@ def _dates_as_text(kind: pa.DataType) -> pa.DataType | None:
 
 
 def _to_array(values: list[Any]) -> pa.Array:
-    """Python values as Arrow's. A field whose types clash becomes text."""
-    if {type(value) for value in values} - {type(None)} == {dict} and any(values):
+    """Python values as Arrow's, with none of them rounded. A field whose types clash becomes text."""
+    kinds, nulls = {type(value) for value in values} - {type(None)}, [value is None for value in values]
+    if kinds == {dict} and any(values):
         names = list(dict.fromkeys(name for value in values if value for name in value))
         children = [_to_array([value.get(name) if value else None for value in values]) for name in names]
-        return pa.StructArray.from_arrays(children, names, mask=pa.array([value is None for value in values]))
-    values = [_HALF_CHARACTER.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
-    try:
+        return pa.StructArray.from_arrays(children, names, mask=pa.array(nulls))
+    if kinds == {list}:
+        offsets = np.cumsum([0, *(len(value or ()) for value in values)], dtype=np.int32)
+        items = _to_array([item for value in values for item in value or ()])
+        return pa.ListArray.from_arrays(offsets, items, mask=pa.array(nulls))
+    if int in kinds and kinds <= {int, float}:
+        integers = [value for value in values if type(value) is int]
+        low, high = min(integers), max(integers)
+        if kinds == {int} and low >= 0 and 2**63 <= high < 2**64:
+            return pa.array(values, pa.uint64())
+        if max(-low - (kinds == {int}), high) > (2**63 - 1 if kinds == {int} else EXACT_IN_A_FLOAT):
+            return as_json_text(values).cast(EXACT_NUMBER)
         return pa.array(values)
-    except (pa.ArrowException, OverflowError, UnicodeError):
-        return as_json_text(values)
+    values = [_HALF_CHARACTER.sub("\ufffd", value) if isinstance(value, str) else value for value in values]
+    return pa.array(values) if len(kinds) <= 1 else as_json_text(values)

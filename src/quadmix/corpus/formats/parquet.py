@@ -1,19 +1,25 @@
 """Parquet. A block is a run of row groups, and a group with no wanted row is never read."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from quadmix.corpus.columns import resolve, take
+from quadmix.corpus.columns import resolve
 from quadmix.corpus.files import open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, BLOCK_ROWS, Block, Mark, Request, Rows
+from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
+from quadmix.storage import cache_dir
 
 
 def parquet_blocks(request: Request) -> Iterator[Block]:
-    with open_shard(request.shard) as stream:
+    with _open(request) as stream:
         # With a buffer and no reading ahead, a huge row group streams.
         file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         columns = None
@@ -54,5 +60,26 @@ def _load(
 
 
 def parquet_schema(request: Request) -> pa.Schema:
+    with _open(request) as stream:
+        file = pq.ParquetFile(stream)
+        groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+
+        def is_wide(leaf: int) -> bool:
+            """Without statistics, any integer may be."""
+            known = [group.column(leaf).statistics for group in groups if group.num_rows]
+            return not all(each and each.has_min_max and max(-each.min, each.max) <= EXACT_IN_A_FLOAT for each in known)
+
+        return with_wide_integers(file.schema_arrow, is_wide)
+
+
+@contextmanager
+def _open(request: Request) -> Iterator[Any]:
+    """Parquet is read from its end, so a file that was compressed as a whole is unpacked first."""
     with open_shard(request.shard) as stream:
-        return pq.read_schema(stream)
+        if stream.seekable():
+            yield stream
+            return
+        cache_dir().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=cache_dir()) as unpacked:
+            shutil.copyfileobj(stream, unpacked)
+            yield unpacked
