@@ -133,7 +133,7 @@ def test_other_input_or_options_replace_the_output(tmp_path, small_pieces):
     (tmp_path / "out" / "notes.txt").write_text("mine")
     quadmix.annotate(save(tmp_path / "a.jsonl", documents(10, 1)), tmp_path / "out")
     assert [row["id"] for row in rows_in(tmp_path / "out")] == [row["id"] for row in documents(10, 1)]
-    assert quadmix.annotate(tmp_path / "a.jsonl", tmp_path / "out", domains=0)["domain"] is None
+    assert quadmix.annotate(tmp_path / "a.jsonl", tmp_path / "out", domains=0)["domain"] == "topic"
     assert "cluster" not in rows_in(tmp_path / "out")[0]
     assert contents(tmp_path / "out")["notes.txt"] == b"mine"
 

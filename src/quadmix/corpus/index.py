@@ -23,7 +23,7 @@ from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.hashing import document_keys, salt
-from quadmix.overlap.matching import RULES, WORDS, collect_runs, save_runs
+from quadmix.overlap.matching import RULES, collect_runs, save_runs
 from quadmix.progress import log, progress
 from quadmix.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.tokenizer import load_tokenizer
@@ -235,8 +235,7 @@ def _report(index: CorpusIndex) -> None:
     if index.empty_documents:
         log.info("Left out for having no text: %s documents.", f"{index.empty_documents:,}")
     if index.contaminated_documents:
-        count = f"{index.contaminated_documents:,}"
-        log.info("Left out for sharing %d words in a row with the validation set: %s documents.", WORDS, count)
+        log.info("Left out for quoting the target: %s documents.", f"{index.contaminated_documents:,}")
     for name, count in zip(index.criteria, index.missing_scores, strict=True):
         if count:
             log.info("Score %r is missing, and so counts as worst, in %s documents.", name, f"{count:,}")

@@ -101,7 +101,8 @@ def _remote_entries(folder: str, rest: str) -> Iterator[_Entry]:
     system, inner = locate(f"{folder}/{rest}")
     inner = inner.rstrip("/")
     for entry in system.ls(f"{inner}/" if inner.startswith("http") else inner, detail=True):
-        name = entry["name"].removeprefix(inner).strip("/")
+        name = entry["name"].rstrip("/")
+        name = name.removeprefix(inner).lstrip("/") if name.startswith(inner) else name.rpartition("/")[2]
         if name.partition("?")[0]:  # not the folder itself, nor a web page's link that sorts it
             yield _Entry(name, f"{folder}/{name}", entry["type"] == "directory", entry.get("size"))
 

@@ -34,10 +34,9 @@ def without_records(files: list[str]) -> list[str]:
 def split_outputs(files: list[str]) -> tuple[list[str], list[str]]:
     """Of the data under one source: the least derived files, and the outputs that were made from other data.
 
-    The least derived are the originals, else annotated copies, else datasets. An output that was made from `files`
-    alone is in neither list, since no document is lost with it.
+    The least derived are the originals, else annotated copies, else datasets. An output that was made from documents
+    that are read anyway is in neither list, since no document is lost with it.
     """
-    real = {os.path.realpath(file) for file in files}
 
     @cache
     def derivation(folder: Path) -> tuple[int, bool]:
@@ -48,23 +47,32 @@ def split_outputs(files: list[str]) -> tuple[list[str], list[str]]:
             return above, False
         return above + 1, b'"annotated corpus"' not in manifest
 
-    @cache
-    def copies(folder: Path) -> set[str]:
-        """The names of the folder's files that were made from `files`."""
-        with suppress(QuadmixError, KeyError, TypeError):
-            manifest = read_json(folder / defaults.MANIFEST)
-            inputs = [entry if isinstance(entry, str) else entry["path"] for entry in manifest["inputs"]]
-            if real.issuperset(map(os.path.realpath, inputs)):
-                return {entry["name"] for entry in manifest["files"]}
-        return set()
-
     ranks = {file: derivation(Path(file).parent) for file in files}
     least = min(ranks.values(), default=None)
     kept = [file for file in files if ranks[file] == least]
-    for folder in {Path(file).parent for file in kept}:
+    homes = {Path(file).parent for file in kept}
+    for folder in homes:
         if _start(folder / _JOURNAL) and not _start(folder / defaults.MANIFEST):
             raise QuadmixError(f"{folder} is unfinished. Repeat the command that writes it.")
+    origin = cache(_origin)
+    covered = {os.path.realpath(file) for file in files}
+    covered = covered.union(*(origin(folder)[0] for folder in homes if least == (1, False)))
+
+    @cache
+    def copies(folder: Path) -> set[str]:
+        inputs, names = origin(folder)
+        return names if inputs <= covered else set()
+
     return kept, [file for file in files if ranks[file] != least and Path(file).name not in copies(Path(file).parent)]
+
+
+def _origin(folder: Path) -> tuple[set[str], set[str]]:
+    """The real paths of an output's inputs, and the names of its files."""
+    with suppress(QuadmixError, KeyError, TypeError):
+        manifest = read_json(folder / defaults.MANIFEST)
+        inputs = (entry if isinstance(entry, str) else entry["path"] for entry in manifest["inputs"])
+        return set(map(os.path.realpath, inputs)), {entry["name"] for entry in manifest["files"]}
+    return set(), set()
 
 
 def _start(path: Path) -> bytes:
