@@ -49,7 +49,7 @@ class Earlier:
         if not (seen := seen - set(searched := target.search.texts())):
             return target
         options = {"eval_bundle": settings.eval_bundle, "source": settings.val_source, "seed": settings.seed}
-        whole = load_uncapped(settings.val_set, tokenizer=settings.tokenizer, **options)
+        whole = load_uncapped(settings.val_set, tokenizer=settings.tokenizer, columns=settings.val_column, **options)
         ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
         # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
         clean = set(ids) - set(compress(ids, _shared(texts, seen, searched)))
