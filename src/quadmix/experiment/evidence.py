@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 
 from quadmix.experiment.folder import VERSION
 from quadmix.experiment.lab import Lab
-from quadmix.overlap.matching import WORDS
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.census import take_census
 from quadmix.reporting.gains import gains_by_group, rivals_of
@@ -32,5 +31,5 @@ def gather_evidence(lab: Lab, chosen: Recipe, verdict: dict[str, Any], manifest:
         "recipe": manifest["recipe"],
         "rivals": rivals,
         "gains": gains_by_group(losses(verdict["chosen"]), [losses(rival) for rival in rivals], held_out),
-        "contamination": manifest["decontamination"] | {"words": WORDS},
+        "contamination": manifest["decontamination"],
     } | folder.remember(fingerprint(VERSION, "census", manifest["key"]), census)
