@@ -88,6 +88,14 @@ def test_options_and_excluded_items_survive_export_cap_join_and_another_tokenize
     assert capped.options.tolist() == [options[name] for name in capped.ids()]
 
 
+def test_the_users_names_for_columns_reach_the_set_and_its_protection(tmp_path):
+    file = write_jsonl(tmp_path / "mine.jsonl", [{"front": f"Card {n} says", "back": "hello"} for n in range(5)])
+    columns = {"context": "front", "continuation": "back"}
+    path = build_valset(file, val_column=columns, output_dir=tmp_path / "out")["path"]
+    assert scored_texts(load_valset(path)) == [" hello"] * 5 and valset_info(file, val_column=columns)["documents"] == 5
+    assert protected_texts(path) == protected_texts(file, columns=columns)
+
+
 def test_options_change_no_fingerprint(load_rows):
     rows = [{"query": "It is", "choices": ["so", wrong], "gold": 0} for wrong in ("not", "never")]
     assert load_rows(rows[:1]).fingerprint() == load_rows(rows[1:]).fingerprint()

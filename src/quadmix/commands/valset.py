@@ -1,7 +1,7 @@
 """`quadmix valset build` and `quadmix valset info`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ def build_valset(
     block_size: int = defaults.BLOCK_SIZE,
     strategy: str | None = None,
     val_source: str | None = None,
+    val_column: Mapping[str, str] | None = None,
     tokenizer: str = defaults.TOKENIZER,
     seed: int = 0,
 ) -> dict[str, Any]:
@@ -42,6 +43,7 @@ def build_valset(
         "seed": seed,
         "source": val_source,
         "openhermes_file": input,
+        "columns": val_column,
     }
     valset = load_valset(sets, block_size=block_size, strategy=strategy, **options)
     valset = replace(valset, protected=pack(stream_protected(sets, **options)))
@@ -63,6 +65,7 @@ def valset_info(
     block_size: int = defaults.BLOCK_SIZE,
     strategy: str | None = None,
     val_source: str | None = None,
+    val_column: Mapping[str, str] | None = None,
     tokenizer: str = defaults.TOKENIZER,
     seed: int = 0,
 ) -> dict[str, Any]:
@@ -76,6 +79,7 @@ def valset_info(
         seed=seed,
         source=val_source,
         strategy=strategy,
+        columns=val_column,
     )
     names = each_once(sets)
     return (

@@ -63,7 +63,7 @@ def source_texts(path: Path, columns: Mapping[str, str] | None = None) -> Iterat
         elif is_export(file):
             yield from parquet_texts(file)
         else:
-            yield from (item.source for item in rows.read_items(file, rows.stem(file.name)))
+            yield from (item.source for item in rows.read_items(file, rows.stem(file.name), columns=columns))
 
 
 @cache
@@ -123,7 +123,7 @@ def from_files(files: list[Path], source: Path, settings: Settings) -> ValSet:
     items = (
         item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
         for file in files
-        for item in rows.read_items(file, rows.stem(file.name), categories=categories)
+        for item in rows.read_items(file, rows.stem(file.name), categories=categories, columns=settings.columns)
     )
     valset = from_items(items, source, settings, FILE_CAP, categories)
     if settings.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:
