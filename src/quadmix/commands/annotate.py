@@ -81,7 +81,7 @@ def annotate(
         added, shards = _new_columns(annotators, prefix), spec.stat()
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
         settings |= {"annotators": [annotator.settings for annotator in annotators]}
-        target = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source}
+        target: dict[str, Any] = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source}
         target |= {"tokenizer": tokenizer != defaults.TOKENIZER and tokenizer, "seed": bool(val_set) and seed}
         settings |= _run_options(spec, added, domain, target, executor)
         settings["skipped_shards"] = spec.skipped_shards

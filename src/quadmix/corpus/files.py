@@ -156,7 +156,7 @@ def _decompressed(file: pa.NativeFile, path: str) -> pa.NativeFile:
     found = next((name for name, magic in _MAGIC.items() if re.match(magic, head)), announced)
     if found == "zstd":  # Arrow's decoder refuses the windows of `zstd --long=28` and more
         reader = zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: _LARGEST_WINDOW_LOG})
-        reader.seekable = lambda: False  # it would seek by reading from the top
+        reader.seekable = lambda: False  # type: ignore[method-assign]  # it would seek by reading from the top
         return pa.PythonFile(reader, "r")
     return pa.CompressedInputStream(file, found) if found else file
 
