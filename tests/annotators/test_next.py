@@ -46,3 +46,13 @@ def test_the_corpus_s_own_domain_is_guessed_named_or_refused(tmp_path):
     assert not quadmix.annotate(corpus, tmp_path / "own", domain="source")["domains"]
     with pytest.raises(QuadmixError, match="no column 'sauce'"):
         quadmix.annotate(corpus, tmp_path / "wrong", domain="sauce")
+
+
+def test_a_target_s_column_mapping_is_used_and_passed_on(tmp_path):
+    target = save(tmp_path / "t.jsonl", [{"frage": row["id"], "antwort": row["text"]} for row in documents(20, 1)])
+    mapping = {"context": "frage", "continuation": "antwort"}
+    result = quadmix.annotate(
+        save(tmp_path / "a.csv", documents(9)), tmp_path / "out", val_set=target, val_column=mapping
+    )
+    assert result["run_options"]["val_column"] == mapping
+    assert "--val-column context=frage --val-column continuation=antwort" in result["flags"]

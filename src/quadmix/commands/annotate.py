@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -49,6 +49,7 @@ def annotate(
     model_tokens: int = defaults.MODEL_TOKENS,
     trust_remote_code: bool = False,
     val_set: Names | None = None,
+    val_column: Mapping[str, str] | None = None,
     val_source: str | None = None,
     eval_bundle: str | Path | None = None,
     tokenizer: str = defaults.TOKENIZER,
@@ -70,7 +71,8 @@ def annotate(
     folders.check_folder(output, _KIND)
 
     clusters = (0 if domain or domain_model else defaults.DOMAINS) if domains is None else domains
-    options = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
+    options: dict[str, Any] = {"tokenizer": tokenizer, "eval_bundle": eval_bundle, "source": val_source, "seed": seed}
+    options |= {"columns": val_column}
     annotators = built_in_annotators(Wanted(clusters, statistics, _search_texts(val_set, **options) if val_set else ()))
     with open_executor(workers, ray) as executor:
         if skip_bad_shards:
@@ -82,6 +84,7 @@ def annotate(
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
         settings |= {"annotators": [annotator.settings for annotator in annotators]}
         target: dict[str, Any] = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source}
+        target |= {"val_column": dict(val_column or {})}
         target |= {"tokenizer": tokenizer != defaults.TOKENIZER and tokenizer, "seed": bool(val_set) and seed}
         settings |= _run_options(spec, added, domain, target, executor)
         settings["skipped_shards"] = spec.skipped_shards
@@ -162,10 +165,17 @@ def _run_options(
     words = [
         word
         for name, given in options.items()
-        for value in (given if isinstance(given, list) else [given])
+        for value in _each(given)
         for word in (f"--{name.replace('_', '-')}", str(value))
     ]
     return columns | {"run_options": options, "flags": shlex.join(words)}
+
+
+def _each(given: Any) -> list[Any]:
+    """The values of an option that may be repeated."""
+    if isinstance(given, dict):
+        return [f"{role}={column}" for role, column in given.items()]
+    return given if isinstance(given, list) else [given]
 
 
 def _anchored(option: str, value: Any) -> Any:
@@ -174,7 +184,7 @@ def _anchored(option: str, value: Any) -> Any:
 
     if option == "val_set":
         return [name if name.lower() in FILE_STEMS else _anchored("", name) for name in each_once(value)]
-    if option in ("val_source", "seed"):
+    if option in ("val_column", "val_source", "seed"):
         return value
     path = Path(value).expanduser()
     return str(path.absolute()) if path.exists() else public(str(value))
