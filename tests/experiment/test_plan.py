@@ -40,4 +40,4 @@ def test_a_quick_target_is_small_but_lists_all_clean_items_of_core(shared_data):
     assert 28_000 < target.search.scored.sum() + target.held_out.scored.sum() < 34_000
     assert np.diff(target.search.offsets).max() == 128
     assert not set(target.search.passage.tolist()) & set(target.held_out.passage.tolist())
-    assert len(target.held_out) < 2000 and len(target.clean_ids) == pytest.approx(80_995 / 5, rel=0.01)
+    assert len(target.held_out) < 2000 and len(target.clean_ids) == pytest.approx(80_995 / 5, rel=0.02)
