@@ -13,12 +13,13 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Row, command
 from benchmarks.plain import indexing as plain
+from benchmarks.plain import overlap as plain_overlap
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
 from quadmix.overlap.matching import collect_runs, overlapping
 from quadmix.tokenizer import load_tokenizer
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import protected_texts
 
 SCORES = ["stopword_share", "compression_ratio", "mean_word_length", "dialogue_share"]
 FLAGS = ["--domain", "source", *(word for score in SCORES for word in ("--quality", score))]
@@ -37,7 +38,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     table = pq.read_table(shards)
     texts = table["text"].combine_chunks().cast(pa.large_string())
     megabytes = texts.buffers()[2].size / 1e6
-    core = load_valset("core", eval_bundle=data / "eval_bundle", cap=0).texts()
+    core = protected_texts("core", eval_bundle=data / "eval_bundle")
 
     def rate(corpus: Path, avoid: list[str]) -> float:
         # The tokenizer remembers the words it has met. Under a new name it starts with none.
@@ -52,14 +53,17 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     one_shard = pq.read_table(shards[0])["text"].nbytes / 1e6
     baseline = one_shard / cpu_seconds(lambda: plain.index(shards[:1], load_tokenizer().path))
     against = "against pyarrow and tokenizers on Parquet"
+    # A target is hashed once, whatever the corpus's size, so that is timed apart as well.
+    checked, hashing = rate(data / "corpus", core), cpu_seconds(lambda: collect_runs(core))
     rows = [
         Row(f"Index {megabytes:.0f} MB of text, Parquet", rate(data / "corpus", []), UNIT, baseline, against),
         Row(
             "The same, with overlaps with all of CORE",
-            rate(data / "corpus", core),
+            megabytes / (megabytes / checked - hashing),
             UNIT,
-            note="CORE's hashing included",
+            note=f"{checked:.0f} with CORE's hashing",
         ),
+        Row("Hash all of CORE, once for a corpus", hashing, "s"),
     ]
     for name in ("one.jsonl", "one.jsonl.zst", "one.jsonl.gz"):
         with pa.output_stream(scratch / name, compression="detect") as stream:
@@ -67,11 +71,11 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     pyarrow.csv.write_csv(table, scratch / "one.csv")
     rows += [Row(f"Index it as {path.name[4:]}", rate(path, []), UNIT) for path in sorted(scratch.glob("one.*"))]
 
-    runs, avoided, some = collect_runs(core), plain.runs_to_avoid(core[::10]), texts[:3000].to_pylist()
+    runs, avoided, some = collect_runs(core), plain_overlap.collect(core[::10]), texts[:100].to_pylist()
     baseline = sum(len(text.encode()) for text in some) / 1e6
-    baseline /= cpu_seconds(lambda: [plain.overlaps(text, avoided) for text in some])
+    baseline /= cpu_seconds(lambda: [plain_overlap.overlaps(text, avoided) for text in some])
     found = megabytes / cpu_seconds(lambda: overlapping(texts, runs))
-    rows.append(Row("Find overlaps with all of CORE", found, UNIT, baseline, "against a Python set of a tenth of CORE"))
+    rows.append(Row("Find overlaps with all of CORE", found, UNIT, baseline, "against Python sets of a tenth of CORE"))
 
     for copies in (1, 10):
         folder = Path(mkdtemp(dir=scratch))

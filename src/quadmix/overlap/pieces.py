@@ -1,0 +1,80 @@
+"""The pieces of a benchmark's row that a page may quote: the item, its question, a quiz made of it, each field."""
+
+import re
+from collections.abc import Iterable
+
+SEPARATOR = "\x1f"
+# The kinds of piece. The later the kind, the longer a piece must be to count as evidence.
+ITEM, QUESTION, FIELD = range(3)
+
+_LONG = 300  # characters; a longer piece is found by its runs of words
+_LONG_QUESTION = 160
+_TELLING_QUIZ = 70  # characters; more options than fill this add nothing
+_QUIZ_OPTIONS = 5
+_NEAR_FIELDS = 12  # options are sought this far from their question
+_QUESTION = re.compile(r"\n(?i:question|q|problem) ?\d*:\s*")
+_LABEL = re.compile(r"[^:\n]{1,30}:\s+")
+
+
+def distinct_rows(rows: Iterable[str]) -> list[str]:
+    """Without repeats. Where a row gives several items, as a chat does, only the first keeps the fields."""
+    distinct, previous = {}, None
+    for row in rows:
+        texts = row.split(SEPARATOR)
+        current = set(texts)
+        distinct[texts[0] if current == previous else row] = None
+        previous = current
+    return list(distinct)
+
+
+def passages(row: str) -> list[str]:
+    """The item, and the fields that are not in it."""
+    item, *fields = row.split(SEPARATOR)
+    return [item, *(field for field in fields if field not in item)]
+
+
+def pieces(row: str) -> dict[str, int]:
+    """Each piece with its kind. A piece of several kinds has the first."""
+    item, *fields = row.split(SEPARATOR)
+    found = {field: FIELD for field in fields if len(field) < _LONG or field not in item}
+    if "\n" in item and len(item) < _LONG:  # the first line may be an instruction
+        rest = item.partition("\n")[2].lstrip()
+        found[_unlabelled(rest.partition("\n")[0])] = FIELD
+        found[rest] = QUESTION
+    for question, options in _questions(item, fields):
+        found[question] = QUESTION
+        for first in range(len(options)):  # options may be shuffled, or follow a field such as the subject
+            quiz = question
+            for option in options[first : first + _QUIZ_OPTIONS]:
+                quiz = f"{quiz}\n{option}"
+                found[quiz] = QUESTION
+                if len(quiz) > _TELLING_QUIZ:
+                    break
+    found[item] = ITEM
+    return found
+
+
+def _questions(item: str, fields: list[str]) -> list[tuple[str, list[str]]]:
+    """Each short question, with the texts that may be its options."""
+    questions = []
+    if len(parts := _QUESTION.split("\n" + item[-2 * _LONG :])) > 1:
+        question, *lines = parts[-1].split("\n")
+        questions.append((question, [line for line in lines if line]))
+    fields = fields or [item]
+    # The item opens with its question, unless the item is a chat's reply.
+    opening = max([field for field in fields if item.startswith(field.rstrip())], key=len, default=fields[0])
+    for index, field in enumerate(fields):
+        if field.rstrip().endswith(("?", "？", "؟")):
+            field = field.rstrip().rpartition("\n")[2]
+        elif field is not opening:
+            continue
+        if len(field) < _LONG_QUESTION:
+            near = fields[max(index - _NEAR_FIELDS, 0) : index] + fields[index + 1 : index + 1 + _NEAR_FIELDS]
+            options = [other for other in near if len(other) < _LONG_QUESTION]
+            questions += [(text, options) for text in {field, _unlabelled(field)}]
+    return questions
+
+
+def _unlabelled(text: str) -> str:
+    label = _LABEL.match(text)
+    return text[label.end() :] if label else text
