@@ -195,7 +195,22 @@ def test_saved_runs_load_unchanged(tmp_path, avoid):
 @pytest.mark.parametrize("seed", range(8))
 def test_overlaps_match_the_plain_version(seed):
     random = np.random.default_rng(seed)
-    prose = "pelican walks slowly home under amber light Élan naïve Straße слово a Answer 1984".split()
+    prose = [
+        "pelican",
+        "walks",
+        "slowly",
+        "home",
+        "under",
+        "amber",
+        "light",
+        "Élan",
+        "naïve",
+        "Straße",
+        "слово",
+        "a",
+        "Answer",
+        "1984",
+    ]
     scripts = [prose, [*prose, *"你好山水กขคงจかがな", "น้", "ดี", "🙂"], [*"()[]{}+=*123479", "sum", "of"]]
     gaps = [" ", " ", ", ", "\n", "’", "\xa0", "。", "? ", "\u200d "]
 

@@ -71,26 +71,26 @@ def mark_templates(runs: Hashes, ends: Integers, common: HashSet, rows: int) -> 
 def telling_phrases(texts: Texts, kinds: Integers, alphabet: Alphabet, scratch: Hashes) -> Hashes:
     """[phrases, 4]: the phrase's hash, that of its opening, the index of its piece, and its kind."""
     data, offsets = texts
-    phrases = []
+    phrases = [np.uint64(0)][:0]  # empty, and typed
     for piece, kind in enumerate(kinds):
         tokens = scratch[: split(data[offsets[piece] : offsets[piece + 1]], alphabet, scratch)]
         # A formula keeps its symbols and single digits, so it differs from its instruction and from a table of digits.
         if end_of(tokens, 0, LONGEST) >= len(tokens):
             if _signs(tokens) >= 2 and _has_opening(tokens) and _steps(tokens) >= _STEPS[kind]:
-                phrases.append(_entry(tokens, piece, kind))
+                phrases.extend(_entry(tokens, piece, kind))
         elif _signs(tokens) >= _WINDOW_SIGNS:
             for start in range(0, len(tokens) - LONGEST + _WINDOW_STRIDE, _WINDOW_STRIDE):
                 window = tokens[min(start, len(tokens) - LONGEST) :][:LONGEST]
                 if _signs(window) >= _WINDOW_SIGNS and _steps(window) >= _WINDOW_STEPS:
-                    phrases.append(_entry(window, piece, ITEM))
+                    phrases.extend(_entry(window, piece, ITEM))
         if len(tokens) > 8 * LONGEST:
             continue
         words = drop_labels(drop_symbols(tokens), alphabet.labels)
         if end_of(words, 0, LONGEST) >= len(words) and _has_opening(words) and _distinct_words(words) >= _PHRASE_WORDS:
             if _characters(words) >= _CHARACTERS[kind]:
-                phrases.append(_entry(words, piece, kind))
+                phrases.extend(_entry(words, piece, kind))
             elif kind == ITEM:
-                phrases.append(_entry(words, piece, HINT))
+                phrases.extend(_entry(words, piece, HINT))
     return np.array(phrases).reshape(-1, 4)
 
 
@@ -100,8 +100,8 @@ def _has_opening(tokens: Hashes) -> bool:
 
 
 @numba.njit(cache=True, nogil=True)
-def _entry(tokens: Hashes, piece: int, kind: int) -> tuple[np.uint64, ...]:
-    return hash_of(tokens), hash_of(tokens[: end_of(tokens, 0, SHORTEST)]), np.uint64(piece), np.uint64(kind)
+def _entry(tokens: Hashes, piece: int, kind: int) -> list[np.uint64]:
+    return [hash_of(tokens), hash_of(tokens[: end_of(tokens, 0, SHORTEST)]), np.uint64(piece), np.uint64(kind)]
 
 
 @numba.njit(cache=True, nogil=True)

@@ -9,7 +9,7 @@ ITEM, QUESTION, FIELD = range(3)
 
 _LONG = 300  # characters; a longer piece is found by its runs of words
 _LONG_QUESTION = 160
-_TELLING_QUIZ = 70  # characters; more options than fill this add nothing
+_TELLING_QUIZ = 70  # characters; a quiz this long needs no more options
 _QUIZ_OPTIONS = 5
 _NEAR_FIELDS = 12  # options are sought this far from their question
 _QUESTION = re.compile(r"\n(?i:question|q|problem) ?\d*:\s*")
@@ -43,13 +43,13 @@ def pieces(row: str) -> dict[str, int]:
         found[rest] = QUESTION
     for question, options in _questions(item, fields):
         found[question] = QUESTION
-        for first in range(len(options)):  # options may be shuffled, or follow a field such as the subject
-            quiz = question
-            for option in options[first : first + _QUIZ_OPTIONS]:
-                quiz = f"{quiz}\n{option}"
-                found[quiz] = QUESTION
-                if len(quiz) > _TELLING_QUIZ:
-                    break
+        for first, option in enumerate(options):  # options may be shuffled, or follow a field such as the subject
+            quiz = f"{question}\n{option}"
+            found[quiz] = QUESTION
+            if len(quiz) < _TELLING_QUIZ and len(options) > 1:
+                found |= {f"{quiz}\n{second}": QUESTION for second in options if second is not option}
+                for later in options[first + 1 : first + _QUIZ_OPTIONS]:
+                    found[quiz := f"{quiz}\n{later}"] = QUESTION
     found[item] = ITEM
     return found
 
