@@ -139,7 +139,9 @@ def _characters(words: Hashes) -> int:
     total = 0
     for index, word in enumerate(words):
         if index == 0 or _is_new_step(words, index, 1):
-            total += 2 if word & PART else min(np.int64(word & LETTERS) + np.int64(word & DIGITS) // 128 + 1, 10)
+            total += (
+                2 if word & PART else min(int(np.int64(word & LETTERS) + 2 * np.int64(word & DIGITS) // 256) + 1, 10)
+            )
     return total
 
 
@@ -151,6 +153,6 @@ def _steps(tokens: Hashes) -> int:
         total = 0
         for index in range(lag, len(tokens)):
             if not tokens[index] & PART and _is_new_step(tokens, index, lag):
-                total += max(np.int64(tokens[index] & DIGITS) // 256, 1)
+                total += max(int(np.int64(tokens[index] & DIGITS)) // 256, 1)
         fewest = min(fewest, total)
     return fewest

@@ -18,13 +18,13 @@ _LABEL = re.compile(r"[^:\n]{1,30}:\s+")
 
 def distinct_rows(rows: Iterable[str]) -> list[str]:
     """Without repeats. Where a row gives several items, as a chat does, only the first keeps the fields."""
-    distinct, previous = {}, None
+    distinct, previous = [], None
     for row in rows:
         texts = row.split(SEPARATOR)
         current = set(texts)
-        distinct[texts[0] if current == previous else row] = None
+        distinct.append(texts[0] if current == previous else row)
         previous = current
-    return list(distinct)
+    return list(dict.fromkeys(distinct))
 
 
 def passages(row: str) -> list[str]:

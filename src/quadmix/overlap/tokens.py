@@ -6,7 +6,7 @@ count of its letters (8 bits), that of its digits (8 bits), and whether it is on
 
 import unicodedata
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -62,7 +62,8 @@ def alphabet() -> Alphabet:
     unordered = np.zeros_like(mark)
     unordered[mark] = [unicodedata.combining(chr(point)) > 0 for point in points[mark]]
 
-    spread = (points + _ONE) * np.uint64(0x9E3779B97F4A7C15)  # linear for digits, so that counting shows as even steps
+    # The digits' hashes are linear, so that counting shows as even steps.
+    spread: Any = (points + _ONE) * np.uint64(0x9E3779B97F4A7C15)
     hashes = np.where(digit, spread, mix.py_func(spread)) * (letter | digit | mark | symbol)
     description = (letter | (mark & ~unordered)) + 2 * ideograph + 0x100 * digit + int(PART) * part
     flags = _JOINS * ((letter | digit) & ~ideograph & ~part) + _MARK * mark + _UNORDERED * unordered
