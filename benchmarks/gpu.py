@@ -14,9 +14,9 @@ import torch
 from benchmarks.harness import Row, seconds
 from benchmarks.limit import matrix_rate, training_flop
 from benchmarks.plain import proxy as plain
+from quadmix.config.presets import Shape, preset
+from quadmix.evaluate.llama import token_losses
 from quadmix.proxy.negatives import NegativeSampler
-from quadmix.proxy.presets import Shape, preset
-from quadmix.proxy.scoring import token_losses
 from quadmix.proxy.stream import Stream, draw_stream
 from quadmix.proxy.train import train, unigram_frequencies
 from quadmix.valset.valset import ValSet, offsets_of

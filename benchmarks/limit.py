@@ -5,9 +5,9 @@ from functools import cache
 import torch
 
 from benchmarks.harness import seconds
+from quadmix.config.presets import Shape
+from quadmix.evaluate.prefixes import grow_forest
 from quadmix.proxy.arithmetic import product
-from quadmix.proxy.prefixes import grow_forest
-from quadmix.proxy.presets import Shape
 from quadmix.valset.valset import ValSet
 
 

@@ -8,11 +8,11 @@ import torch
 from benchmarks.harness import Row, command, seconds
 from benchmarks.limit import matrix_rate, scoring_flop
 from benchmarks.plain import proxy as plain
-from quadmix import defaults
+from quadmix.config import defaults
+from quadmix.config.presets import PRESETS
+from quadmix.evaluate.llama import token_losses
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
-from quadmix.proxy.presets import PRESETS
-from quadmix.proxy.scoring import token_losses
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import document_losses
 

@@ -11,12 +11,12 @@ import torch
 
 from benchmarks.harness import Row, in_fresh_processes, seconds
 from benchmarks.limit import matrix_rate, training_flop
-from quadmix import defaults
+from quadmix.config import defaults
+from quadmix.config.presets import preset
 from quadmix.proxy.arithmetic import training_dtype
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
-from quadmix.proxy.presets import preset
 from quadmix.proxy.train import train, unigram_frequencies
 from quadmix.tokenizer import load_tokenizer
 

@@ -8,8 +8,8 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks.harness import Row, command, python, seconds
 from benchmarks.plain import valset as plain
-from quadmix import defaults
-from quadmix.proxy.outside import OutsideModel
+from quadmix.config import defaults
+from quadmix.evaluate.huggingface import OutsideModel
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import document_losses

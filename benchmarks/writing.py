@@ -8,8 +8,8 @@ import pyarrow.parquet as pq
 
 from benchmarks.harness import Row, command
 from benchmarks.selection import paper_recipe, synthetic_table
+from quadmix.io.storage import read_json
 from quadmix.recipe.recipe import save_recipe
-from quadmix.storage import read_json
 
 SHARD_DOCUMENTS = 250_000
 

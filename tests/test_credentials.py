@@ -3,11 +3,11 @@ import pickle
 
 import pytest
 
-from quadmix import credentials
-from quadmix.credentials import private, public, with_credentials
+from quadmix.base import credentials
+from quadmix.base.credentials import private, public, with_credentials
+from quadmix.base.messages import reason
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
-from quadmix.progress import log
 
 SECRET_URLS = {
     "https://me:hunter2@host:8443/a.jsonl": "https://host:8443/a.jsonl",

@@ -12,8 +12,8 @@ from typer.main import get_command
 from typer.testing import CliRunner
 
 import quadmix
+from quadmix.api.run import run
 from quadmix.cli import app
-from quadmix.commands.run import run
 from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import columns_of
 from quadmix.recipe.recipe import Recipe, save_recipe

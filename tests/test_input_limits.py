@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import quadmix
-from quadmix import input_limits
 from quadmix.corpus.formats import delimited, jsonl
 from quadmix.corpus.spec import describe_corpus
 from quadmix.errors import QuadmixError
-from quadmix.input_limits import COLUMNS, CRITERIA, LABELS, NESTING, JsonDepth
+from quadmix.io import input_limits
+from quadmix.io.input_limits import COLUMNS, CRITERIA, LABELS, NESTING, JsonDepth
 from quadmix.mixtures.sheet import Sheet
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.valset.rows import read_items
@@ -86,7 +86,7 @@ def test_an_endless_row_is_refused_long_before_its_end(tmp_path, monkeypatch, na
     read = READERS[name.partition(".")[0]]
     READERS["corpus"](save(tmp_path / "warm.csv", "text\na"))
     monkeypatch.setattr(input_limits, "ROW_BYTES", 100_000)
-    monkeypatch.setattr("quadmix.spreadsheet.HEAD_BYTES", 10_000)
+    monkeypatch.setattr("quadmix.io.spreadsheet.HEAD_BYTES", 10_000)
     for module in (delimited, jsonl):
         monkeypatch.setattr(module, "BLOCK_BYTES", 10_000)
     path = save(tmp_path / name, opening + "word " * 4_000_000)

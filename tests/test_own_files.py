@@ -6,8 +6,8 @@ import pytest
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.io.storage import read_json
 from quadmix.mixtures.folder import write_fit
-from quadmix.storage import read_json
 
 
 def test_an_edited_card_is_kept(tmp_path):

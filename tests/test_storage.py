@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from safetensors import SafetensorError
 
-from quadmix import storage
 from quadmix.errors import DiskFull, QuadmixError
+from quadmix.io import storage
 
 HALF_WRITE = """
 import sys, pathlib
-from quadmix.storage import atomic
+from quadmix.io.storage import atomic
 with atomic(pathlib.Path(sys.argv[1])) as partial:
     partial.write_text("half")
     print(partial.name, flush=True)

@@ -1,6 +1,6 @@
 """The errors that users are meant to see."""
 
-from quadmix.messages import without_secrets
+from quadmix.base.messages import without_secrets
 
 
 class QuadmixError(Exception):

@@ -15,10 +15,10 @@ import numpy as np
 import orjson
 from numpy.typing import NDArray
 
-from quadmix import defaults
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.progress import log
-from quadmix.storage import read_json
+from quadmix.io.storage import read_json
 
 if TYPE_CHECKING:
     import awkward as ak

@@ -8,15 +8,15 @@ import pytest
 from scipy import stats
 
 import quadmix
+from quadmix.base.hashing import uniform
 from quadmix.corpus import scan
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool, open_pool
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
-from quadmix.hashing import uniform
+from quadmix.io.storage import to_json
 from quadmix.recipe.recipe import Recipe
-from quadmix.storage import to_json
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 
 

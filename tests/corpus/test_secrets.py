@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import quadmix
-from quadmix import credentials
+from quadmix.base import credentials
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError

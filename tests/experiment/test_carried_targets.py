@@ -13,10 +13,10 @@ import quadmix
 from benchmarks.studies.planted import write_planted
 from quadmix.errors import QuadmixError
 from quadmix.experiment.settings import Settings
+from quadmix.io.storage import to_json
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.recipe.targets import TargetRecord, target_records
 from quadmix.reporting.command import command_line
-from quadmix.storage import to_json
 from tests.valset.samples import write_bundle
 
 SIZES = {"tokens": "6k", "proxy_tokens": "1k", "proxies": 2, "verdict_seeds": 3, "quick": True}

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
+from quadmix.config.presets import Shape
 from quadmix.proxy.model import Llama
-from quadmix.proxy.presets import Shape
 from quadmix.valset.valset import ValSet
 
 

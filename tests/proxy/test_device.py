@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from quadmix.config.presets import PRESETS
 from quadmix.errors import QuadmixError
-from quadmix.proxy import device
-from quadmix.proxy.device import pick_device
-from quadmix.proxy.presets import PRESETS
+from quadmix.execution import device
+from quadmix.execution.device import pick_device
 from quadmix.proxy.train import _pass_rows
 
 

@@ -3,7 +3,7 @@ import sys
 from pathlib import Path
 
 from benchmarks import gpu
-from quadmix.proxy.presets import Shape
+from quadmix.config.presets import Shape
 
 
 def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch):

@@ -6,10 +6,10 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.plain import proxy as plain
 from quadmix.errors import QuadmixError
+from quadmix.evaluate.llama import token_losses
+from quadmix.evaluate.prefixes import grow_forest
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.head import exact_losses
-from quadmix.proxy.prefixes import grow_forest
-from quadmix.proxy.scoring import token_losses
 from quadmix.valset.losses import document_losses
 
 

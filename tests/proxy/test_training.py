@@ -5,13 +5,13 @@ import pytest
 import torch
 
 from benchmarks.plain import proxy as plain
+from quadmix.config.presets import PRESETS, Shape, Training
 from quadmix.proxy import arithmetic, negatives
 from quadmix.proxy import train as trainer
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
-from quadmix.proxy.presets import PRESETS, Shape, Training
 
 SHAPE = Shape(layers=2, width=32, heads=2, mlp_width=48, context=40, vocabulary=600)
 EXACT = Training(learning_rate=3e-3, min_batch_tokens=320, negatives=None)

@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.api import demo
+from quadmix.api.demo_text import library_documents, reference_items
 from quadmix.cli import app
-from quadmix.commands import demo
-from quadmix.demo_text import library_documents, reference_items
 from quadmix.errors import QuadmixError
 
 

@@ -13,11 +13,11 @@ from typer.testing import CliRunner
 from benchmarks.plain import valset as plain
 from quadmix import build_valset, score
 from quadmix.cli import app
+from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
+from quadmix.evaluate.huggingface import TREE_ARCHITECTURES, OutsideModel
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
-from quadmix.proxy.outside import TREE_ARCHITECTURES, OutsideModel
-from quadmix.proxy.presets import Shape
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import document_losses
 from tests.valset.samples import documents, write_jsonl

@@ -13,8 +13,8 @@ from scipy.sparse import csr_array
 from quadmix.annotators.annotator import Annotate, Columns, Wanted
 from quadmix.annotators.kmeans import Matrix, find_centres, sums_by
 from quadmix.annotators.words import Hashes, Offsets, Texts
-from quadmix.progress import log
-from quadmix.storage import atomic
+from quadmix.base.progress import log
+from quadmix.io.storage import atomic
 
 OTHER = "other"  # the domain of a text that has none of the vocabulary's words
 _BUCKETS = 1 << 20

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from quadmix.annotators.annotator import Annotate, Columns, Wanted
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
-from quadmix.storage import fingerprint
+from quadmix.io.storage import fingerprint
 
 BUCKETS = 1 << 16
 CORPUS_WEIGHT = 0.1  # in the target's model, so that an n-gram which a small target lacks costs a bounded amount

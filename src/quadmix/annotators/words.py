@@ -14,8 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.arrays import text_buffers
-from quadmix.hashing import mix
+from quadmix.base.arrays import text_buffers
+from quadmix.base.hashing import mix
 
 Hashes = NDArray[np.uint64]
 Offsets = NDArray[np.int64]

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 from quadmix.annotators.annotator import Annotate
 from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
+from quadmix.base.progress import log, progress
 from quadmix.corpus import columns, schemas
 from quadmix.corpus.formats import read_rows
 from quadmix.corpus.formats.block import Request
@@ -22,8 +23,7 @@ from quadmix.corpus.scan import spelled_as_asked
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.folder import describe_file
 from quadmix.execution import Executor, threaded_map
-from quadmix.progress import log, progress
-from quadmix.storage import atomic, read_json, write_json
+from quadmix.io.storage import atomic, read_json, write_json
 
 
 @dataclass(frozen=True)

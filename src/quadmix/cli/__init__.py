@@ -1,4 +1,4 @@
-"""The command line. It parses, calls one function of `quadmix.commands` and prints; heavy imports wait until then."""
+"""The command line. It parses, calls one function of `quadmix.api` and prints; heavy imports wait until then."""
 
 import atexit
 import gc
@@ -12,8 +12,8 @@ from importlib import import_module
 
 import typer
 
+from quadmix.base.messages import without_secrets
 from quadmix.errors import QuadmixError
-from quadmix.messages import without_secrets
 
 _COMMAND_MODULES = ("demo", "run", "sample", "valset", "score", "rescore", "report", "fit", "inspect", "annotate")
 _SECONDS_TO_STOP = 2

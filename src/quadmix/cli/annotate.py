@@ -5,10 +5,10 @@ import typer
 from typer import Option
 
 import quadmix
-from quadmix import defaults
 from quadmix.annotators.models import KINDS
 from quadmix.cli import options
 from quadmix.cli.output import call, print_table
+from quadmix.config import defaults
 
 app = typer.Typer()
 

@@ -4,10 +4,10 @@ from typing import Any
 import typer
 
 import quadmix
-from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import call
 from quadmix.cli.summary import show_run
+from quadmix.config import defaults
 
 app = typer.Typer()
 

@@ -3,11 +3,11 @@ from typing import Any
 import typer
 
 import quadmix
-from quadmix import defaults
+from quadmix.base.messages import printable
+from quadmix.base.sizes import format_size
 from quadmix.cli import options
 from quadmix.cli.output import call, figure, print_table
-from quadmix.messages import printable
-from quadmix.sizes import format_size
+from quadmix.config import defaults
 
 app = typer.Typer()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from quadmix.messages import printable
+from quadmix.base.messages import printable
 
 Result = dict[str, Any]
 
@@ -14,7 +14,7 @@ def call(command: Callable[..., Result], options: dict[str, Any], show: Callable
     """Call a command's function with the parsed options, which are its keywords and `as_json`, and print the result."""
     result = command(**{name: value for name, value in options.items() if name != "as_json"})
     if options["as_json"]:
-        from quadmix.storage import to_json
+        from quadmix.io.storage import to_json
 
         typer.echo(to_json(result).decode())
     else:

@@ -4,11 +4,11 @@ import typer
 from typer import Option
 
 import quadmix
-from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import call
 from quadmix.cli.summary import show_plan, show_run
-from quadmix.proxy.presets import PRESETS
+from quadmix.config import defaults
+from quadmix.config.presets import PRESETS
 from quadmix.search.methods import METHODS
 
 app = typer.Typer()

@@ -4,10 +4,10 @@ from typing import Annotated, Any
 import typer
 
 import quadmix
+from quadmix.base.messages import listed
+from quadmix.base.sizes import format_size
 from quadmix.cli import options
 from quadmix.cli.output import call, print_table
-from quadmix.messages import listed
-from quadmix.sizes import format_size
 
 app = typer.Typer()
 

@@ -5,9 +5,9 @@ import typer
 from typer import Argument, Option
 
 import quadmix
-from quadmix import defaults
 from quadmix.cli import options
 from quadmix.cli.output import call, print_table
+from quadmix.config import defaults
 
 app = typer.Typer()
 

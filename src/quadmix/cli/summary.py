@@ -5,10 +5,10 @@ from typing import Any
 
 import typer
 
+from quadmix.base.messages import printable
+from quadmix.base.sizes import format_size
 from quadmix.cli.output import figure, print_table
-from quadmix.messages import printable
 from quadmix.reporting.reference import reference_of
-from quadmix.sizes import format_size
 
 
 def show_run(result: dict[str, Any], verdict_last: bool = False) -> None:

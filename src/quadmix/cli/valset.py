@@ -5,10 +5,10 @@ import typer
 from typer import Argument, Option
 
 import quadmix
-from quadmix import defaults
+from quadmix.base.messages import printable
 from quadmix.cli import options
 from quadmix.cli.output import call, print_table
-from quadmix.messages import printable
+from quadmix.config import defaults
 
 app = typer.Typer()
 _commands = typer.Typer(help="Build and examine validation sets.", no_args_is_help=True)

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix import input_limits, spreadsheet
-from quadmix.arrays import text_buffers
+from quadmix.base.arrays import text_buffers
+from quadmix.base.messages import listed
 from quadmix.corpus.files import reading
 from quadmix.errors import QuadmixError
-from quadmix.messages import listed
+from quadmix.io import input_limits, spreadsheet
 
 _BOOLEANS = {"true": "1", "false": "0"}
 

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 
+from quadmix.base.names import codec, split_chain, suffix
 from quadmix.corpus.files import open_shard, reading, stat
 from quadmix.corpus.formats import FORMATS
-from quadmix.names import codec, split_chain, suffix
 
 _NAMES = re.compile(
     r"(.*\.)?(readme|licen[cs]e|copying|(md5|sha\d+)sums?|checksums?)([-_.].*)?"

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from quadmix.base.progress import log, progress
 from quadmix.corpus import columns, sidefiles
 from quadmix.corpus.files import BadShard, Shard, reading
 from quadmix.corpus.formats import read_all
@@ -13,8 +14,7 @@ from quadmix.corpus.formats.block import Request
 from quadmix.corpus.spec import CorpusSpec, Skipped
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, threaded_map
-from quadmix.progress import log, progress
-from quadmix.storage import cache_dir, fingerprint, write_json
+from quadmix.io.storage import cache_dir, fingerprint, write_json
 
 VERSION = 1
 

@@ -10,11 +10,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from quadmix import credentials
+from quadmix.base import credentials
+from quadmix.base.messages import without_secrets
+from quadmix.base.names import codec
 from quadmix.errors import QuadmixError
-from quadmix.messages import without_secrets
-from quadmix.names import codec
-from quadmix.storage import atomic, cache_dir, fingerprint
+from quadmix.io.storage import atomic, cache_dir, fingerprint
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -12,7 +12,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix import defaults
+from quadmix.base.hashing import document_keys, salt
+from quadmix.base.progress import log, progress
+from quadmix.config import defaults
 from quadmix.corpus import columns, scan, schemas, sidefiles
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import read_rows
@@ -22,10 +24,8 @@ from quadmix.corpus.spec import CorpusSpec
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
-from quadmix.hashing import document_keys, salt
+from quadmix.io.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.overlap.matching import RULES, collect_runs, save_runs
-from quadmix.progress import log, progress
-from quadmix.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.tokenizer import load_tokenizer
 
 # JSON rows may leave a field out, so a column counts as absent only when this many shards in a row lack it.

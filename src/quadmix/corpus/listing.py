@@ -11,10 +11,10 @@ from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
 
+from quadmix.base.credentials import public
+from quadmix.base.names import split_chain
 from quadmix.corpus.files import is_remote, locate, reading
-from quadmix.credentials import public
 from quadmix.errors import QuadmixError
-from quadmix.names import split_chain
 
 
 class Listing(NamedTuple):

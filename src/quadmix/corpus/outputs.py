@@ -5,11 +5,11 @@ from contextlib import suppress
 from functools import cache
 from pathlib import Path
 
-from quadmix import defaults
+from quadmix.base.names import suffix
+from quadmix.config import defaults
 from quadmix.corpus.formats import FORMATS
 from quadmix.errors import QuadmixError
-from quadmix.names import suffix
-from quadmix.storage import read_json
+from quadmix.io.storage import read_json
 
 _JOURNAL = ".quadmix-work/journal.json"  # it stands in for the manifest while a dataset's files are swapped in
 _FIT_FILES = ("fit.json", "mixture.csv", "cross_validation.csv", "predictions.csv")

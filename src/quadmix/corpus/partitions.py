@@ -5,9 +5,9 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
+from quadmix.base.names import split_chain
 from quadmix.corpus.columns import is_text, resolve
 from quadmix.corpus.files import Partition
-from quadmix.names import split_chain
 
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.base.hashing import uniform
+from quadmix.base.progress import progress
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.scan import tokenize
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
-from quadmix.hashing import uniform
-from quadmix.progress import progress
-from quadmix.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
+from quadmix.io.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 2

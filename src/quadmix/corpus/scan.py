@@ -18,7 +18,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix import input_limits
 from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all, seeks
@@ -28,8 +27,9 @@ from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import threaded_map
+from quadmix.io import input_limits
+from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.overlap.matching import load_runs, overlapping
-from quadmix.storage import atomic, read_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 3  # part of every key, so files of another version are never opened

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from quadmix.base.names import codec
 from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import BadShard, Shard, locate, open_shard, reading, stat
 from quadmix.corpus.formats import read_all
 from quadmix.corpus.formats.block import Request
 from quadmix.errors import QuadmixError
-from quadmix.names import codec
 
 _DOLMA = "@attributes/"
 _COVERAGE = ".coverage"

@@ -5,6 +5,9 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from quadmix.base.messages import first_few
+from quadmix.base.names import split_chain, suffix
+from quadmix.base.progress import log
 from quadmix.corpus.companions import without_companions
 from quadmix.corpus.files import is_remote
 from quadmix.corpus.formats import FORMATS
@@ -13,9 +16,6 @@ from quadmix.corpus.outputs import split_outputs, without_records
 from quadmix.corpus.partitions import partition_of
 from quadmix.corpus.sidefiles import without_side_files
 from quadmix.errors import QuadmixError
-from quadmix.messages import first_few
-from quadmix.names import split_chain, suffix
-from quadmix.progress import log
 
 
 def find_shards(sources: Sequence[str], text: str, exclude: Path | None) -> tuple[list[str], list[str]]:

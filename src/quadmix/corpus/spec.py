@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from quadmix import input_limits
+from quadmix.base.credentials import public
+from quadmix.base.messages import without_secrets
+from quadmix.base.names import Names, as_list, each_once
+from quadmix.base.progress import log
 from quadmix.corpus import sidefiles
 from quadmix.corpus.files import Shard, forget_listings, is_remote, locate, reading, stat_all
 from quadmix.corpus.partitions import partition_of
 from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.corpus.sources import find_shards
-from quadmix.credentials import public
 from quadmix.errors import QuadmixError
-from quadmix.messages import without_secrets
-from quadmix.names import Names, as_list, each_once
-from quadmix.progress import log
+from quadmix.io import input_limits
 
 VERSION = 2
 QUICK_SHARDS = 2

@@ -11,7 +11,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix import input_limits
 from quadmix.corpus import columns, schemas
 from quadmix.corpus.files import Shard
 from quadmix.corpus.formats import declared_schema, read_all
@@ -21,6 +20,7 @@ from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.io import input_limits
 
 PERCENTILES = (0, 1, 25, 50, 75, 99, 100)
 _SHARDS, _ROWS = 4, 2000  # looked at, for the columns' values

@@ -12,10 +12,10 @@ from zipfile import BadZipFile
 
 import pyarrow as pa
 
+from quadmix.config.defaults import MANIFEST
 from quadmix.dataset.formats import FORMATS, find_format
-from quadmix.defaults import MANIFEST
 from quadmix.errors import QuadmixError
-from quadmix.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
+from quadmix.io.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
 
 VERSION = 2
 CONTAMINATED = "_contaminated.json"

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from quadmix.base.progress import progress
 from quadmix.corpus.columns import leaves
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
 from quadmix.dataset.formats.format import Format, Shard
 from quadmix.dataset.shuffle import Layout, Piece, gather, is_whole, scatter
 from quadmix.execution import Executor
-from quadmix.progress import progress
+from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.recipe.equations import expected_copies
 from quadmix.recipe.streaming import Selection
-from quadmix.storage import atomic, read_json, write_json
 
 _BYTES_PER_FIELD = 16  # a guess, for sizing buckets
 _BYTES_PER_READER = 8 << 20

@@ -15,8 +15,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.hashing import uniform
-from quadmix.storage import atomic
+from quadmix.base.hashing import uniform
+from quadmix.io.storage import atomic
 
 BUFFER_BYTES = 16 << 20
 SHARD_BYTES = 250_000_000  # before compression

@@ -6,11 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from quadmix import defaults
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
+from quadmix.io.storage import fingerprint, read_json, write_json
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, TokenizerRecord, target_records
-from quadmix.storage import fingerprint, read_json, write_json
 from quadmix.tokenizer import load_tokenizer
 
 FOLDER = "targets"  # beside a run's recipe. Never in a dataset, where a trainer might read it

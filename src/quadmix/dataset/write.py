@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from quadmix.base.messages import listed
+from quadmix.base.progress import log
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset import folder as folders
 from quadmix.dataset.columns import columns_of
@@ -16,12 +18,10 @@ from quadmix.dataset.shards import Task, write_shards
 from quadmix.dataset.targets import tokenizer_record
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
-from quadmix.messages import listed
-from quadmix.progress import log
+from quadmix.io.storage import fingerprint, write_json
 from quadmix.recipe.budget import check_budget
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.streaming import Selection, select_corpus
-from quadmix.storage import fingerprint, write_json
 from quadmix.tokenizer import load_tokenizer
 
 _NOTABLE_MISS = 0.01

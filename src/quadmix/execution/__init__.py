@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Protocol
 
+from quadmix.base.extras import import_extra
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import Job, Result, threaded_map
 from quadmix.execution.local import LocalExecutor
-from quadmix.extras import import_extra
 
 __all__ = ["Executor", "LocalExecutor", "open_executor", "threaded_map"]
 

@@ -15,10 +15,10 @@ from typing import Any
 import ray
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from quadmix.credentials import with_credentials
+from quadmix.base.credentials import with_credentials
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, LOOK_AHEAD, Job, Result, run_model_job, worker_died
-from quadmix.storage import cache_dir
+from quadmix.io.storage import cache_dir
 
 _SECONDS_TO_CONNECT = 10
 

@@ -8,8 +8,8 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")

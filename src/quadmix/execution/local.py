@@ -12,10 +12,10 @@ from multiprocessing import resource_tracker
 from pathlib import Path
 from typing import Any
 
-from quadmix.credentials import with_credentials
+from quadmix.base.credentials import with_credentials
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, Job, Result, run_model_job, threaded_map, worker_died
-from quadmix.progress import log
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from quadmix.base.messages import without_secrets
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
-from quadmix.messages import without_secrets
 from quadmix.overlap.matching import shared_runs
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, version1_targets

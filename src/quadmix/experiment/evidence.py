@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from quadmix.experiment.folder import VERSION
 from quadmix.experiment.lab import Lab
+from quadmix.io.storage import fingerprint
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.census import take_census
 from quadmix.reporting.gains import gains_by_group, rivals_of
-from quadmix.storage import fingerprint
 
 
 def gather_evidence(lab: Lab, chosen: Recipe, verdict: dict[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:

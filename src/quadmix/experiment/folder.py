@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from quadmix.errors import QuadmixError
-from quadmix.reporting.page import EVIDENCE, PAGE
-from quadmix.storage import (
+from quadmix.io.storage import (
     atomic,
     fingerprint,
     locked,
@@ -20,6 +19,7 @@ from quadmix.storage import (
     sync_folder,
     write_json,
 )
+from quadmix.reporting.page import EVIDENCE, PAGE
 from quadmix.valset.store import SUFFIX, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 

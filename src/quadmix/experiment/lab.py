@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from quadmix.base.progress import log
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.pool import Pool, build_pool
 from quadmix.execution import Executor
@@ -19,7 +20,7 @@ from quadmix.experiment.plan import Plan, Proxy, Window
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
 from quadmix.experiment.trials import Trial, are_sound, run_trials, too_many_diverged
-from quadmix.progress import log
+from quadmix.io.storage import fingerprint, read_json
 from quadmix.recipe.documents import Documents
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.agreement import agreement
@@ -31,7 +32,6 @@ from quadmix.search.objective import task_losses
 from quadmix.search.problem import Measured, Problem
 from quadmix.search.space import Space
 from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, check_held_out, judge
-from quadmix.storage import fingerprint, read_json
 
 _SCREEN_TOKENS = 200_000_000  # of the pool, for the count model
 _SEED_ATTEMPTS = 4  # at each of the verdict's seeds

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from quadmix.base.progress import log
+from quadmix.base.sizes import format_size, parse_size
 from quadmix.corpus.index import CorpusIndex, index_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.targets import Protected, protect
@@ -20,13 +22,11 @@ from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import make_plan, scale_for
 from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
-from quadmix.progress import log
+from quadmix.io.storage import fingerprint, to_json
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
 from quadmix.search.space import Space
-from quadmix.sizes import format_size, parse_size
-from quadmix.storage import fingerprint, to_json
 from quadmix.tokenizer import load_tokenizer
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from quadmix.base.sizes import parse_size
+from quadmix.config.presets import Shape, Training, preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.settings import Settings
-from quadmix.proxy.presets import Shape, Training, preset
 from quadmix.recipe.budget import check_budget
-from quadmix.sizes import parse_size
 
 Window = tuple[float, float]  # the documents whose seeded draw in [0, 1) lies between the two
 

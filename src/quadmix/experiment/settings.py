@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from quadmix import defaults
-from quadmix.credentials import public
+from quadmix.base.credentials import public
+from quadmix.base.names import Names, each_once
+from quadmix.config import defaults
+from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
-from quadmix.names import Names, each_once
-from quadmix.proxy.presets import preset
 from quadmix.search.limits import NamedValues
 from quadmix.search.methods import find_method
 from quadmix.valset.named import FILE_STEMS

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import Scale
 from quadmix.experiment.settings import Settings
-from quadmix.proxy.presets import preset
 from quadmix.search.objective import Objective
 from quadmix.valset.load import load_uncapped, load_valset
 from quadmix.valset.valset import STRATEGIES, ValSet

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.base.progress import log, progress
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.plan import Proxy, Window
-from quadmix.progress import log, progress
+from quadmix.io.storage import holds_array
 from quadmix.recipe.recipe import Recipe
-from quadmix.storage import holds_array
 
 
 @dataclass(frozen=True)

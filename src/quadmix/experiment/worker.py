@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 
 from quadmix.corpus.pool import Pool, open_pool
 from quadmix.errors import QuadmixError
+from quadmix.evaluate.llama import token_losses
 from quadmix.experiment.plan import Proxy, Window
 from quadmix.experiment.trials import Trial
+from quadmix.io.storage import save_array, write_json
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.model import Llama
-from quadmix.proxy.scoring import token_losses
 from quadmix.proxy.stream import draw_stream
 from quadmix.proxy.train import batch_rows, train
 from quadmix.recipe.budget import UnreachableBudget
 from quadmix.recipe.documents import Documents
-from quadmix.storage import save_array, write_json
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.losses import document_losses
 from quadmix.valset.store import read_valset

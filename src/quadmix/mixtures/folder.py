@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from quadmix.errors import QuadmixError
-from quadmix.storage import atomic, locked, read_json, sync_folder, write_json
+from quadmix.io.storage import atomic, locked, read_json, sync_folder, write_json
 
 _FORMAT, _VERSION = "quadmix-fit", 1
 _SUMMARY = "fit.json"

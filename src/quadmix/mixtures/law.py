@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 
 # A loss's parameters are c, log b, log(M·ε) and a shared logit p, then each domain's log w and offset to logit p.
 _OFFSET, _SLOPE, _FLOOR, _POWER, _SHARED = range(5)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.mixtures.law import PooledLaw
 from quadmix.search.limits import ShareLimits
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from quadmix import input_limits, spreadsheet
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.names import folded
 from quadmix.errors import QuadmixError
-from quadmix.names import folded
+from quadmix.io import input_limits, spreadsheet
 
 # Columns that label a run, best id first. RegMix has `index`; Olmix has `run` or `run_id`, and may add the others.
 LABELS = ("run", "run_id", "id", "name", "run_name", "index")

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from quadmix.arrays import Floats
-from quadmix.messages import first_few
+from quadmix.base.arrays import Floats
+from quadmix.base.messages import first_few
 from quadmix.mixtures.law import PooledLaw
 from quadmix.mixtures.optimum import distances, usual_distance
 from quadmix.mixtures.tables import Runs

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.messages import first_few
 from quadmix.errors import QuadmixError
-from quadmix.messages import first_few
 from quadmix.mixtures.sheet import LABELS, Sheet, name_key
 
 MIN_MIXTURES = 3  # two to fit on and one to hold out

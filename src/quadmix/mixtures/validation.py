@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.mixtures.law import fit_law
 
 FOLDS = 5

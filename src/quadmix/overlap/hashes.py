@@ -6,7 +6,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.hashing import mix
+from quadmix.base.hashing import mix
 from quadmix.overlap.tokens import PART, PARTS_PER_WORD, Hashes
 
 BASE = np.uint64(0x9E3779B97F4A7C15)

@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.arrays import text_buffers
-from quadmix.hashing import mix
+from quadmix.base.arrays import text_buffers
+from quadmix.base.hashing import mix
+from quadmix.io.storage import save_array
 from quadmix.overlap.evidence import (
     HINT,
     LONGEST,
@@ -29,7 +30,6 @@ from quadmix.overlap.evidence import WORDS as WORDS
 from quadmix.overlap.hashes import BASE, HashSet, end_of, find, hash_set, may_hold, stretches, suspects
 from quadmix.overlap.pieces import FIELD, QUESTION, distinct_rows, passages, pieces
 from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_labels, drop_symbols, room, split
-from quadmix.storage import save_array
 
 RULES = 2  # raise it when a change to matching makes cached results stale
 _TEMPLATE_ROWS = 100  # text that this many rows share is a task's instruction

@@ -12,7 +12,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.hashing import mix
+from quadmix.base.hashing import mix
 
 Hashes = NDArray[np.uint64]
 

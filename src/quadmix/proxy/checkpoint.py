@@ -7,10 +7,10 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
+from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
+from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.proxy.model import Llama
-from quadmix.proxy.presets import Shape
-from quadmix.storage import atomic, read_json, write_json
 
 _CONFIG_KEYS = {
     "layers": "num_hidden_layers",

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
+from quadmix.config.presets import Shape
 from quadmix.proxy.arithmetic import attend, product
-from quadmix.proxy.presets import Shape
 
 _INITIAL_DEVIATION = 0.02
 

@@ -11,8 +11,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.base.hashing import mix, salt, uniform, unit
 from quadmix.errors import QuadmixError
-from quadmix.hashing import mix, salt, uniform, unit
 
 _READ_AHEAD = 2**20  # tokens
 

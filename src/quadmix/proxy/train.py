@@ -10,13 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quadmix.config.presets import Shape, Training
 from quadmix.proxy.arithmetic import keep_freed_memory, training_dtype
 from quadmix.proxy.graphs import launcher
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
 from quadmix.proxy.optimiser import Optimiser, learning_rate_factor
-from quadmix.proxy.presets import Shape, Training
 
 _STEPS = 1000  # batches grow with the run to keep about this many, as in RegMix
 _MAX_BATCH_TOKENS = 2**20

@@ -6,10 +6,10 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.base.sizes import format_size
 from quadmix.errors import QuadmixError
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
-from quadmix.sizes import format_size
 
 TOLERANCE = 0.004  # of the budget; beyond it ε makes up what whole documents leave
 _FLAT = 18.0  # where λ(ω − r) passes this, the curve is within 1e-7 of its top

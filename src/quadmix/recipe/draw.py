@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from quadmix.hashing import uniform
+from quadmix.base.hashing import uniform
 
 
 def settle(

@@ -5,8 +5,8 @@ from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
-from quadmix import defaults
-from quadmix.hashing import uniform
+from quadmix.base.hashing import uniform
+from quadmix.config import defaults
 
 TIE_BITS = 18  # what a 64-bit sort key has left after a domain and a shortfall
 _LARGEST = 2.0**32 - 1

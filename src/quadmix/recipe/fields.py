@@ -8,9 +8,9 @@ from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from quadmix import input_limits, spreadsheet
+from quadmix.base.messages import listed
 from quadmix.errors import QuadmixError
-from quadmix.messages import listed
+from quadmix.io import input_limits, spreadsheet
 
 
 def read_strictly(path: Path) -> Any:

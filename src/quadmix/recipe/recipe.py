@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix import defaults, input_limits
+from quadmix.base.messages import first_few, listed
+from quadmix.base.names import folded
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.corpus.scan import MISSING_DOMAIN
 from quadmix.errors import QuadmixError
-from quadmix.messages import first_few, listed
-from quadmix.names import folded
-from quadmix.progress import log
+from quadmix.io import input_limits
+from quadmix.io.storage import read_json, write_json
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.fields import as_fields, as_number, as_object, check_keys, read_strictly
 from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, version1_targets
-from quadmix.storage import read_json, write_json
 
 VERSION = 2
 _KEYS = ("version", "columns", "tokenizer", "targets", "max_repeats", "scale_epsilon", "other_domains", "domains")

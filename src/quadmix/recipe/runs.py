@@ -18,7 +18,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from quadmix.corpus.table import DocumentTable
 from quadmix.execution import Executor
-from quadmix.storage import atomic
+from quadmix.io.storage import atomic
 
 _SAMPLES = 256  # of a run, at least; a bucket is then seldom a tenth off its size
 

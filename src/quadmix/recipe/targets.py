@@ -8,9 +8,9 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any, TypeVar, get_type_hints
 
-from quadmix.credentials import public
+from quadmix.base.credentials import public
+from quadmix.base.names import each_once
 from quadmix.errors import QuadmixError
-from quadmix.names import each_once
 from quadmix.recipe.fields import as_fields
 
 _NAMED_SETS = ("core", "openhermes")

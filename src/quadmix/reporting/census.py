@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from quadmix.base.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
 from quadmix.execution import Executor
-from quadmix.hashing import uniform
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.streaming import Selection, select_corpus
 

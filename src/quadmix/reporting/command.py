@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from quadmix.credentials import public
+from quadmix.base.credentials import public
 
 
 def command_line(name: str, arguments: Sequence[str | Path], options: Mapping[str, Any]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.search.verdict import BEST_MEASURED, RANDOM, RECOMMENDED, estimate_gain
 from quadmix.valset.valset import ValSet
 from quadmix.valset.variance import PassageSample

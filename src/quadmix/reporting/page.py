@@ -6,12 +6,12 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from quadmix.messages import without_secrets
-from quadmix.proxy.presets import preset
+from quadmix.base.messages import without_secrets
+from quadmix.base.sizes import format_size
+from quadmix.config.presets import preset
+from quadmix.io.storage import atomic
 from quadmix.reporting import charts
 from quadmix.reporting.reference import reference_of
-from quadmix.sizes import format_size
-from quadmix.storage import atomic
 
 PAGE, EVIDENCE = "report.html", "report.json"
 

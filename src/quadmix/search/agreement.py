@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 
 
 def agreement(predicted: Floats, measured: Floats) -> dict[str, float | None]:

@@ -9,7 +9,7 @@ from numba import njit
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.recipe.budget import UnreachableBudget
 from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import sampling_curve

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.objective import task_sizes
 from quadmix.search.optimise import improve

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.names import folded
 from quadmix.errors import QuadmixError
-from quadmix.names import folded
 
 NamedValues = Sequence[str] | Mapping[str, float] | str | float | None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.problem import Measured, Problem, Recommendation, folds
 from quadmix.search.space import Space

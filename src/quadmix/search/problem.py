@@ -7,7 +7,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.counts import CountModel
 from quadmix.search.objective import Objective

@@ -11,7 +11,7 @@ from itertools import product
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.search.counts import Selection
 
 _PRIOR_SLOPES = (1.0, 0.5, 0.0)

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.limits import ShareLimits

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.progress import log
 from quadmix.valset.losses import mean
 from quadmix.valset.valset import ValSet
 from quadmix.valset.variance import PassageSample, variance_of_sum

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.progress import log
 from quadmix.tokenizer import Tokenizer
 from quadmix.valset import rows, store
 from quadmix.valset.bundle import CORE_CATEGORIES, bundle_items, bundle_tasks, is_bundle

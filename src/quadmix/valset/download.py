@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from quadmix.credentials import private, public
+from quadmix.base.credentials import private, public
+from quadmix.base.messages import reason
+from quadmix.base.progress import log, progress
 from quadmix.errors import DiskFull, QuadmixError
-from quadmix.messages import reason
-from quadmix.progress import log, progress
-from quadmix.storage import atomic, cache_dir, fingerprint, naming_full_disk
+from quadmix.io.storage import atomic, cache_dir, fingerprint, naming_full_disk
 
 _BUNDLE_URL = "https://karpathy-public.s3.us-west-2.amazonaws.com/eval_bundle.zip"
 _HUB_SCHEME = re.compile(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)")

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix import defaults
+from quadmix.base.messages import reason
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
-from quadmix.progress import log
 from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.bundle import CORE_CATEGORIES
 from quadmix.valset.draw import split_documents

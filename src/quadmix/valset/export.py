@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import yaml
 
 from quadmix.errors import QuadmixError
-from quadmix.storage import atomic, fingerprint
+from quadmix.io.storage import atomic, fingerprint
 from quadmix.valset import store
 from quadmix.valset.bundle import CORE_CATEGORIES
 from quadmix.valset.exchange import strategy_name, write_pt

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from quadmix.hashing import document_keys
+from quadmix.base.hashing import document_keys
 from quadmix.overlap.matching import shared_runs
 
 _RECORD = np.dtype([("run", np.uint64), ("text", np.uint32)])

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from quadmix import defaults
+from quadmix.base.names import Names, each_once
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.names import Names, each_once
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import rows
 from quadmix.valset.build import FILE_CAP, Settings, from_path, pick_files, source_texts

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 from quadmix.valset.valset import ValSet, offsets_of
 from quadmix.valset.variance import residual_scale
 

@@ -8,9 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.progress import log
-from quadmix.storage import atomic, cache_dir, fingerprint
+from quadmix.io.storage import atomic, cache_dir, fingerprint
 from quadmix.valset import build, items
 from quadmix.valset.build import Settings
 from quadmix.valset.bundle import bundle_files

@@ -7,8 +7,8 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
 
 Options = tuple[tuple[str, str], ...]  # (context, continuation) of each option, the right one first
 

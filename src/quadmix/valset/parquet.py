@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
 from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.draw import Drawn
 from quadmix.valset.encode import decode, encode

@@ -18,11 +18,11 @@ from typing import IO, Any
 import ijson
 import orjson
 
-from quadmix import input_limits, spreadsheet
+from quadmix.base.messages import reason
+from quadmix.base.names import codec, suffix
+from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
-from quadmix.names import codec, suffix
-from quadmix.progress import log
+from quadmix.io import input_limits, spreadsheet
 from quadmix.valset.items import NAME_THE_COLUMNS, Extractor, Item, Row, RowError, extractor_for
 from quadmix.valset.layouts import OPTION_LISTS, WRONG_LISTS, Layout
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
-from quadmix.hashing import document_keys
+from quadmix.base.hashing import document_keys
 from quadmix.valset.links import RunTable
 
 HELD_OUT_SHARE = 0.2

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from quadmix.errors import QuadmixError
-from quadmix.storage import atomic
+from quadmix.io.storage import atomic
 from quadmix.valset.packing import expand, pack, shorten, unpack
 from quadmix.valset.valset import ValSet
 

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import chdtri
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
 
 
 class Variance(NamedTuple):

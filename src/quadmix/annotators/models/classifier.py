@@ -9,8 +9,8 @@ from torch import Tensor
 
 from quadmix.annotators.models import pretrained
 from quadmix.annotators.models.source import Model, Options
-from quadmix.extras import import_transformers
-from quadmix.storage import read_json
+from quadmix.base.extras import import_transformers
+from quadmix.io.storage import read_json
 
 FILES = pretrained.FILES
 USES_GPU = True

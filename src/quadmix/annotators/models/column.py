@@ -16,8 +16,8 @@ from quadmix.annotators.annotator import Annotate, Columns
 from quadmix.annotators.models import KINDS, NICKNAMES
 from quadmix.annotators.models.source import Model, Options, Source
 from quadmix.annotators.words import Texts, is_blank
+from quadmix.base.messages import listed, reason
 from quadmix.errors import QuadmixError
-from quadmix.messages import listed, reason
 
 _COLUMN = re.compile(r"(?:([^=:]+)=)?(.*)", re.DOTALL)
 _TEXTS_AT_ONCE = 2048  # bounds the memory of a model with thousands of labels

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.annotators.models.source import Model, Options
+from quadmix.base.extras import import_extra
 from quadmix.errors import QuadmixError
-from quadmix.extras import import_extra
 
 FILES = ("*.bin", "*.ftz")
 USES_GPU = False

@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.annotators.models.source import Options
+from quadmix.base.extras import import_transformers
 from quadmix.errors import QuadmixError
-from quadmix.extras import import_transformers
 
 FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
 DTYPES = {"cpu": torch.float32, "cuda": torch.bfloat16}

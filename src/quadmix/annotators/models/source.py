@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
-from quadmix.storage import fingerprint
+from quadmix.io.storage import fingerprint
 
 
 class Model(NamedTuple):

@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 import pyarrow as pa
 
+from quadmix.base.names import codec, suffix
 from quadmix.corpus.columns import check_shape, resolve
 from quadmix.corpus.files import reading
 from quadmix.corpus.formats.block import Block, Format, Mark, Request, Rows
@@ -14,7 +15,6 @@ from quadmix.corpus.formats.delimited import delimited_blocks, delimited_schema
 from quadmix.corpus.formats.jsonl import jsonl_blocks
 from quadmix.corpus.formats.parquet import parquet_blocks, parquet_schema
 from quadmix.corpus.partitions import with_partition
-from quadmix.names import codec, suffix
 
 FORMATS = {
     **dict.fromkeys((".parquet", ".pq"), Format(parquet_blocks, seeks=True, schema=parquet_schema)),

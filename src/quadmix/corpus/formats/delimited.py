@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from quadmix import input_limits, spreadsheet
 from quadmix.corpus.files import open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
-from quadmix.spreadsheet import Header
+from quadmix.io import input_limits, spreadsheet
+from quadmix.io.spreadsheet import Header
 
 
 def delimited_schema(request: Request) -> pa.Schema:

@@ -13,11 +13,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from quadmix import input_limits
 from quadmix.corpus.columns import check_shape
 from quadmix.corpus.files import BadShard, open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
 from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, EXACT_NUMBER, as_json_text, leaf_arrays
+from quadmix.io import input_limits
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 

@@ -15,7 +15,7 @@ from quadmix.corpus.columns import resolve
 from quadmix.corpus.files import open_shard
 from quadmix.corpus.formats.block import BLOCK_BYTES, BLOCK_ROWS, Block, Mark, Request, Rows
 from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
-from quadmix.storage import cache_dir
+from quadmix.io.storage import cache_dir
 
 
 def parquet_blocks(request: Request) -> Iterator[Block]:

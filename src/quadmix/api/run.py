@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from quadmix.base.names import Names, as_list
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
+from quadmix.execution.device import choose_device
 from quadmix.experiment import pipeline
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
-from quadmix.names import Names, as_list
-from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 
 

@@ -8,10 +8,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quadmix.evaluate.prefixes import Forest, grow_forest
 from quadmix.proxy.arithmetic import attend
 from quadmix.proxy.head import exact_losses
 from quadmix.proxy.model import Block, Llama, rotate
-from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
 
 _BATCH_NODES = {"cpu": 2048, "cuda": 65_536}

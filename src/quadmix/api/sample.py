@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from quadmix.base.names import Names
+from quadmix.base.sizes import parse_size
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
@@ -12,9 +14,7 @@ from quadmix.dataset.columns import with_recipe_columns
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
-from quadmix.names import Names
 from quadmix.recipe.recipe import Recipe, load_recipe
-from quadmix.sizes import parse_size
 
 
 def sample(

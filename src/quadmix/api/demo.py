@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from quadmix import defaults
-from quadmix.commands.annotate import annotate
-from quadmix.commands.run import run
-from quadmix.demo_text import library_documents, reference_items
+from quadmix.api.annotate import annotate
+from quadmix.api.demo_text import library_documents, reference_items
+from quadmix.api.run import run
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.experiment.folder import RunFolder
-from quadmix.progress import log
-from quadmix.storage import atomic, cache_dir, fingerprint, locked, to_json
+from quadmix.io.storage import atomic, cache_dir, fingerprint, locked, to_json
 
 _DOMAINS = 6
 # Each criterion adds an arm to the verdict, so the demo takes one score of each kind.

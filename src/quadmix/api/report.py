@@ -7,8 +7,8 @@ from jinja2 import UndefinedError
 
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import RESULT, RunFolder
+from quadmix.io.storage import locked
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
-from quadmix.storage import locked
 
 
 def report(run: str | Path) -> dict[str, Any]:

@@ -6,11 +6,11 @@ from typing import Any
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
+from quadmix.execution.device import choose_device
 from quadmix.experiment import pipeline
 from quadmix.experiment.earlier import Earlier
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.settings import Settings
-from quadmix.proxy.device import choose_device
 from quadmix.reporting.command import command_line
 
 # What belongs to one validation set does not carry over to another.

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from quadmix import defaults
+from quadmix.base.credentials import public
+from quadmix.base.names import Names, as_list
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.corpus import survey
 from quadmix.corpus.columns import UnfitColumn
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
-from quadmix.credentials import public
 from quadmix.execution import open_executor
-from quadmix.names import Names, as_list
-from quadmix.progress import log
 
 
 def inspect(

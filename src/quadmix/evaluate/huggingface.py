@@ -7,11 +7,11 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from quadmix.base.extras import import_transformers
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.extras import import_transformers
-from quadmix.messages import reason
+from quadmix.evaluate.prefixes import Forest, grow_forest
 from quadmix.proxy.head import exact_losses
-from quadmix.proxy.prefixes import Forest, grow_forest
 from quadmix.valset.valset import ValSet
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}

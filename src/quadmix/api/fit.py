@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.messages import first_few
 from quadmix.errors import QuadmixError
-from quadmix.messages import first_few
+from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.folder import write_fit
 from quadmix.mixtures.law import fit_law
 from quadmix.mixtures.optimum import best_mixture
@@ -17,7 +18,6 @@ from quadmix.mixtures.summary import cautions, summarise
 from quadmix.mixtures.tables import Runs, read_candidates, read_runs
 from quadmix.mixtures.validation import held_out_predictions
 from quadmix.search.limits import NamedValues, ShareLimits, named_values
-from quadmix.spreadsheet import to_csv
 
 
 def fit(

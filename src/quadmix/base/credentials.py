@@ -12,7 +12,7 @@ from functools import partial
 from typing import TypeVar
 from urllib.parse import quote
 
-from quadmix.messages import CHAIN, QUERY, USER_INFO
+from quadmix.base.messages import CHAIN, QUERY, USER_INFO
 
 Result = TypeVar("Result")
 

@@ -10,16 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from quadmix import defaults
-from quadmix.arrays import Floats
+from quadmix.base.arrays import Floats
+from quadmix.base.names import Names, as_list, each_once
+from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.names import Names, as_list, each_once
-from quadmix.progress import log
-from quadmix.proxy.device import pick_device
-from quadmix.proxy.outside import DTYPES
-from quadmix.proxy.scorers import describe_model, score_tokens
-from quadmix.spreadsheet import to_csv
-from quadmix.storage import atomic
+from quadmix.evaluate.huggingface import DTYPES
+from quadmix.evaluate.models import describe_model, score_tokens
+from quadmix.execution.device import pick_device
+from quadmix.io.spreadsheet import to_csv
+from quadmix.io.storage import atomic
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import describe, losses
 from quadmix.valset.load import load_valset

@@ -6,10 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from quadmix import defaults
+from quadmix.base.names import Names, each_once
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.names import Names, each_once
-from quadmix.storage import locked
+from quadmix.io.storage import locked
 from quadmix.valset import describe
 from quadmix.valset.export import check_formats, export, write_card
 from quadmix.valset.load import load_valset, stream_protected

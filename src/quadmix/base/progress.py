@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import Progress, TimeElapsedColumn
 
-from quadmix.messages import without_secrets
+from quadmix.base.messages import without_secrets
 
 
 def _mask_secrets(record: logging.LogRecord) -> bool:

@@ -6,9 +6,9 @@ import subprocess
 from contextlib import suppress
 from pathlib import Path
 
+from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
-from quadmix.messages import reason
 
 _DEVICE_FILES = Path("/dev")
 _NO_GPUS = ("", "-1", "NoDevFiles")  # values of CUDA_VISIBLE_DEVICES; the last is Slurm's

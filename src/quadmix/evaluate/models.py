@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix import defaults
+from quadmix.base.messages import reason
+from quadmix.base.progress import log, progress
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.messages import reason
-from quadmix.progress import log, progress
+from quadmix.evaluate.huggingface import OutsideModel
+from quadmix.evaluate.llama import token_losses
+from quadmix.io.storage import read_json
 from quadmix.proxy.checkpoint import checkpoint_tokenizer, load_checkpoint
-from quadmix.proxy.outside import OutsideModel
-from quadmix.proxy.scoring import token_losses
-from quadmix.storage import read_json
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.valset import ValSet, offsets_of
 

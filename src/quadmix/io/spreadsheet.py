@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 from typing import IO, Any
 
-from quadmix import input_limits
+from quadmix.io import input_limits
 
 HEAD_BYTES = 4 << 20  # of a file, from which its header and its quoting are judged
 

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
-from quadmix.messages import CHAIN
+from quadmix.base.messages import CHAIN
 
 Names = str | Path | Sequence[str | Path]
 

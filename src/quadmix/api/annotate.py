@@ -9,7 +9,6 @@ from typing import Any
 
 import pyarrow as pa
 
-from quadmix import defaults
 from quadmix.annotators.annotator import Annotator, Wanted
 from quadmix.annotators.built_in import built_in_annotators
 from quadmix.annotators.models.column import Choice, check_models
@@ -17,17 +16,18 @@ from quadmix.annotators.models.source import Options
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import Task, write_pieces
+from quadmix.base.credentials import public
+from quadmix.base.names import Names, as_list, each_once
+from quadmix.config import defaults
 from quadmix.corpus.columns import no_such_column, resolve
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.corpus.survey import suggest_domain, survey_columns
-from quadmix.credentials import public
 from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
-from quadmix.names import Names, as_list, each_once
-from quadmix.proxy.device import choose_device, pick_device
-from quadmix.storage import fingerprint, read_json
+from quadmix.execution.device import choose_device, pick_device
+from quadmix.io.storage import fingerprint, read_json
 
 _KIND = "annotated corpus"
 _MOST_DOMAINS = 256

@@ -1,0 +1,1 @@
+"""Every option, declared once. The command line, the Python keywords and docs/options.md are made from these."""
