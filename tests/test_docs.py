@@ -8,16 +8,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.main import get_command
-from typer.testing import CliRunner
 
 import quadmix
 from quadmix.api.run import run
-from quadmix.cli import app
+from quadmix.cli import parse
+from quadmix.config import commands
 from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.columns import columns_of
 from quadmix.recipe.recipe import Recipe, save_recipe
 from tests.corpus.samples import sentence
+from tests.terminal import printed
 from tests.valset.samples import write_bundle
 
 ROOT = Path(__file__).parents[1]
@@ -61,10 +61,9 @@ def workspace(tmp_path_factory):
 
 @pytest.mark.parametrize("line", COMMANDS)
 def test_a_command_has_only_options_that_exist(line):
-    command, words = get_command(app), shlex.split(line)
-    while hasattr(command, "commands"):
-        command = command.commands[words.pop(0)]
-    assert command.make_context("quadmix", words).params
+    name, keywords = parse(shlex.split(line))
+    keywords.pop("json", None)
+    assert commands.COMMANDS[name][1].load(keywords).given == keywords.keys()
 
 
 @pytest.mark.parametrize("line", RUNNABLE)
@@ -72,8 +71,7 @@ def test_a_command_runs(workspace, line):
     words = shlex.split(line)
     for name, value in {"run": SMALL, "sample": {"tokens": "4k"}}.get(words[0], {}).items():
         words += [f"--{name.replace('_', '-')}", str(value)]
-    result = CliRunner().invoke(app, words, catch_exceptions=False)
-    assert result.exit_code == 0 and result.stdout.strip()
+    assert printed(words).strip()
 
 
 @pytest.mark.parametrize("code", [code for code in blocks("python") if "quadmix.recipe" not in code])

@@ -13,7 +13,7 @@ STAGES = (
 def test_imports_follow_the_pipeline():
     place = {stage: number for number, stage in enumerate(STAGES.split())}
     assert set(place) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
-    for path in set(SOURCE.rglob("*.py")) - {SOURCE / "__main__.py"}:
+    for path in set(SOURCE.rglob("*.py")) - {SOURCE / name for name in ("__init__.py", "__main__.py", "cli.py")}:
         own = place.get(path.relative_to(SOURCE).parts[0], -1)
         imported = re.findall(r"(?m)^\s*(?:from|import) quadmix\.(\w+)", path.read_text(encoding="utf-8"))
         assert not [stage for stage in imported if place.get(stage, -1) > own], path

@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
+from quadmix.config.commands import RunConfig
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.pipeline import prepare
 from quadmix.experiment.plan import Proxy
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.trials import run_trials
 from quadmix.recipe.recipe import Recipe
 from quadmix.valset.valset import ValSet
@@ -28,8 +28,8 @@ def quick_options(data: Path) -> dict[str, object]:
 @contextmanager
 def open_lab(data: Path, folder: Path, **changes: object) -> Iterator[Lab]:
     with open_executor() as executor:
-        settings = Settings(**quick_options(data) | changes)
-        yield prepare(describe_corpus(data / "corpus", **COLUMNS), settings, RunFolder(folder), executor, "cpu")
+        settings = RunConfig(**quick_options(data) | changes)
+        yield prepare(describe_corpus(data / "corpus", **COLUMNS), settings, RunFolder(folder), executor, "cpu").lab
 
 
 def train_each(lab: Lab, recipes: Sequence[Recipe], proxy: Proxy, turns: Sequence[int], valset: ValSet) -> np.ndarray:

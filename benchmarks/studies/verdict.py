@@ -7,11 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from benchmarks.harness import Row
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import SavedCommand
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.pipeline import conduct, prepare
-from quadmix.experiment.settings import Settings
 
 _SEEDS = 20
 _SIZES = {"tokens": "64k", "proxy_tokens": "12k", "proxies": 8, "verdict_seeds": 5, "num_samples_per_task": 15}
@@ -27,10 +28,12 @@ def measure(data: Path, scratch: Path) -> list[Row]:
                 # With one score there are only two baselines to beat, the easiest case for a false claim.
                 labels = {"domain": random.choice(list("abcd"), len(texts)), "score": random.random(len(texts))}
                 pq.write_table(pa.table({"text": texts, **labels}), corpus)
-            settings = Settings(eval_bundle=data / "eval_bundle", quick=True, decontaminate=False, seed=seed, **_SIZES)
+            settings = RunConfig(eval_bundle=data / "eval_bundle", quick=True, decontaminate=False, seed=seed, **_SIZES)
             spec = describe_corpus(corpus, domain="domain", quality=["score"])
             verdicts.append(
-                conduct(prepare(spec, settings, RunFolder(scratch / f"null{seed}"), executor, "cpu"))["verdict"]
+                conduct(
+                    prepare(spec, settings, RunFolder(scratch / f"null{seed}"), executor, "cpu"), SavedCommand([], "")
+                )["verdict"]
             )
     return [
         Row("Claims to beat the baselines", sum(verdict["beats_baselines"] for verdict in verdicts), f"of {_SEEDS}"),

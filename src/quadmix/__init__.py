@@ -1,27 +1,31 @@
-"""Pick the data a language model is pretrained on. Each command has a function here."""
+"""Pick the data a language model is pretrained on."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
-# Imported on first use, so that `quadmix --help` and commands that train nothing start fast.
-_HOMES = {
-    "QuadmixError": "errors",
-    "build_valset": "commands.valset",
-    "valset_info": "commands.valset",
-    "score": "commands.score",
-    "inspect": "commands.inspect",
-    "annotate": "commands.annotate",
-    "sample": "commands.sample",
-    "run": "commands.run",
-    "rescore": "commands.rescore",
-    "fit": "commands.fit",
-    "report": "commands.report",
-    "demo": "commands.demo",
-}
-__all__ = list(_HOMES)
+from quadmix.errors import QuadmixError as QuadmixError
 
+if TYPE_CHECKING:
+    from quadmix.api.annotate import annotate as annotate
+    from quadmix.api.demo import demo as demo
+    from quadmix.api.fit import fit as fit
+    from quadmix.api.inspect import inspect as inspect
+    from quadmix.api.report import report as report
+    from quadmix.api.run import rescore as rescore
+    from quadmix.api.run import run as run
+    from quadmix.api.sample import sample as sample
+    from quadmix.api.score import score as score
+    from quadmix.api.valset import build_valset as build_valset
+    from quadmix.api.valset import valset_info as valset_info
+else:  # imported on first use, so that `--help` and commands that train nothing start fast
+    _MODULES = {name: name for name in ("annotate", "demo", "fit", "inspect", "report", "run", "sample", "score")}
+    _MODULES |= {"rescore": "run", "build_valset": "valset", "valset_info": "valset"}
+    __all__ = ["QuadmixError", *_MODULES]
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'quadmix' has no attribute {name!r}")
-    return getattr(import_module(f"quadmix.{_HOMES[name]}"), name)
+    def __getattr__(name: str) -> object:
+        if name not in _MODULES:
+            raise AttributeError(f"module 'quadmix' has no attribute {name!r}")
+        return getattr(import_module(f"quadmix.api.{_MODULES[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__

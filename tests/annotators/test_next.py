@@ -4,13 +4,12 @@ import shlex
 import sys
 
 import pytest
-from typer.testing import CliRunner
 
 import quadmix
 from benchmarks.studies.planted import write_planted
-from quadmix.cli import app
 from quadmix.errors import QuadmixError
 from tests.corpus.samples import documents, save
+from tests.terminal import printed
 
 
 def test_the_printed_command_searches_for_the_same_target(tmp_path, monkeypatch):
@@ -30,8 +29,8 @@ def test_the_printed_command_searches_for_the_same_target(tmp_path, monkeypatch)
     runs = []
     monkeypatch.setattr(quadmix, "run", lambda **options: (runs.append(options), sys.exit())[0])
     for words in (["a.jsonl", "-o", "one", *given], ["one", "-o", "two", "--domains", "0", "--prefix", "new_"]):
-        shown = CliRunner().invoke(app, ["annotate", *words], catch_exceptions=False).stdout
-        CliRunner().invoke(app, shlex.split(shown.splitlines()[-1])[1:], catch_exceptions=False)
+        shown = printed(["annotate", *words])
+        printed(shlex.split(shown.splitlines()[-1])[1:])
         assert {name: runs[-1][name] for name in target} == target
         assert (runs[-1]["val_source"], str(runs[-1]["eval_bundle"])) == ("local", str(tmp_path / "it's here"))
         assert runs[-1]["domain"] == "my kind" and "target_similarity" in runs[-1]["quality"]

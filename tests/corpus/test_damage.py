@@ -8,11 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
 import quadmix
 from benchmarks.studies.planted import write_planted
-from quadmix.cli import app
 from quadmix.corpus import damage
 from quadmix.corpus.files import BadShard, reading
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
@@ -20,6 +18,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.recipe.recipe import Recipe
 from tests.corpus.samples import as_csv, documents, index_of, save
+from tests.terminal import printed
 
 ROWS = documents(200)
 EVERYTHING = Recipe(("all",), (), 0, 0, 1, 0, 0)
@@ -114,7 +113,7 @@ def test_each_command_stops_unless_told_to_skip_and_then_lists_the_shard(corpus,
 
 def test_inspect_passes_the_option_on_in_its_flags(corpus):
     (corpus / "bad.csv").touch()
-    shown = CliRunner().invoke(app, ["inspect", str(corpus), "--skip-bad-shards", "--json"])
+    shown = printed(["inspect", str(corpus), "--skip-bad-shards", "--json"])
     assert json.loads(shown.stdout)["flags"] == "--domain source --quality score --skip-bad-shards"
 
 

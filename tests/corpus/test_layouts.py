@@ -3,15 +3,14 @@ import shlex
 
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
 import quadmix
-from quadmix.cli import app
 from quadmix.corpus import files
 from quadmix.errors import QuadmixError
 from tests.corpus import essential_web
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 from tests.hub import serve_hub
+from tests.terminal import printed
 
 PRESET_ONLY = {"domain": None, "quality": ()}
 
@@ -131,11 +130,11 @@ def test_inspect_suggests_flags_that_give_what_it_shows(tmp_path):
     rows = [{"body": row.pop("text"), "word_count": 5, **row} for row in documents(200)]
     rows[0]["source"] = "[bold]x\x1b[2J"
     path = str(save(tmp_path / "a.csv", rows))
-    guess = json.loads(CliRunner().invoke(app, ["inspect", path, "--json"]).stdout)
+    guess = json.loads(printed(["inspect", path, "--json"]))
     assert guess["flags"] == "--text body --domain source --quality score"
     assert guess["domains"]["web"]["documents"] == sum(row["source"] == "web" for row in rows)
     assert guess["scores"]["score"]["percentiles"]["50"] == np.median([row["score"] for row in rows])
-    shown = CliRunner().invoke(app, ["inspect", path, *shlex.split(guess["flags"])]).stdout
+    shown = printed(["inspect", path, *shlex.split(guess["flags"])])
     assert f"Tokens: {guess['tokens']:,}" in shown and "[bold]x\\x1b[2J" in shown
 
 
@@ -148,6 +147,6 @@ def test_inspect_guesses_only_what_works_for_all_shards(tmp_path, ending):
         if number == 8:
             rows = [{name: row[name] for name in ("text", "score", "rating")} for row in rows]
         save(tmp_path / f"{number}.{ending}", rows)
-    shown = CliRunner().invoke(app, ["inspect", str(tmp_path)], catch_exceptions=False).stdout
+    shown = printed(["inspect", str(tmp_path)])
     assert shown.endswith("\n  --quality score\n")
     assert f"1 of 9 shards lack the column 'source', such as {tmp_path}/8.{ending}" in shown

@@ -11,12 +11,12 @@ import pytest
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import command_line, saved_values, to_yaml
 from quadmix.errors import QuadmixError
-from quadmix.experiment.settings import Settings
 from quadmix.io.storage import to_json
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.recipe.targets import TargetRecord, target_records
-from quadmix.reporting.command import command_line
 from tests.valset.samples import write_bundle
 
 SIZES = {"tokens": "6k", "proxy_tokens": "1k", "proxies": 2, "verdict_seeds": 3, "quick": True}
@@ -151,12 +151,17 @@ def test_a_chain_of_rescores_keeps_every_target_out_and_no_seen_item_is_clean(ru
 
 def test_no_secret_is_saved():
     url = "https://me:hunter2@huggingface.co/datasets/a/b?token=s3cret"
-    settings = Settings(val_set=url)
-    saved = [settings.anchored(), target_records(vars(settings)), command_line("run", [url], {"val_set": [url]})]
+    settings = RunConfig.load({"corpus": url, "output": "out", "val_set": url})
+    saved = [
+        saved_values(settings),
+        target_records(vars(settings)),
+        command_line("run", settings),
+        to_yaml("run", settings),
+    ]
     assert b"hunter2" not in to_json(saved) and b"s3cret" not in to_json(saved)
-    assert to_json(saved).count(b"huggingface.co/datasets/a/b") == 4
+    assert to_json(saved).count(b"huggingface.co/datasets/a/b") == 7
 
 
 def test_openhermes_is_recorded_with_what_decides_its_sample():
-    settings = Settings(val_set="OpenHermes", seed=3, num_samples_per_task=50, val_source="local")
+    settings = RunConfig(val_set="OpenHermes", seed=3, num_samples_per_task=50, val_source="local")
     assert target_records(vars(settings)) == [TargetRecord("openhermes", source="local", seed=3, cap=50)]

@@ -13,13 +13,13 @@ import torch
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import run_model_job
 from quadmix.execution.local import LocalExecutor
 from quadmix.experiment import worker
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.plan import scale_for
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 from quadmix.search import optimise, paper
 
@@ -212,6 +212,6 @@ def test_a_passage_that_one_task_holds_out_is_not_searched_on_in_another(options
     items = [json.loads(line) for line in options["val_set"].read_text().splitlines()[:100]]
     tasks = [item | {"task": "all"} for item in items] + [item | {"task": str(n // 5)} for n, item in enumerate(items)]
     (tmp_path / "set.jsonl").write_text("\n".join(map(json.dumps, tasks)))
-    settings = Settings(val_set=tmp_path / "set.jsonl", tokenizer=options["tokenizer"])
+    settings = RunConfig(val_set=tmp_path / "set.jsonl", tokenizer=options["tokenizer"])
     target = load_target(settings, scale_for(settings, "cpu"))
     assert len(target.search) > 100 and not set(target.search.texts()) & set(target.held_out.texts())

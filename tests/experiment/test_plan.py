@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 
+from quadmix.config.commands import RunConfig
 from quadmix.experiment.plan import make_plan, scale_for
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 
 
 def plan_for(corpus_tokens, device="cuda", **options):
-    settings = Settings(**options)
+    settings = RunConfig(**options)
     return make_plan(settings, scale_for(settings, device), 10**6, corpus_tokens, vocabulary=50_277)
 
 
@@ -35,7 +35,7 @@ def test_a_proxy_of_most_of_the_budget_reports_the_overlap():
 
 
 def test_a_quick_target_is_small_but_lists_all_clean_items_of_core(shared_data):
-    settings = Settings(eval_bundle=shared_data / "eval_bundle", quick=True)
+    settings = RunConfig(eval_bundle=shared_data / "eval_bundle", quick=True)
     target = load_target(settings, scale_for(settings, "cpu"))
     assert 28_000 < target.search.scored.sum() + target.held_out.scored.sum() < 34_000
     assert np.diff(target.search.offsets).max() == 128

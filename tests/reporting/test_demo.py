@@ -3,14 +3,13 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from typer.testing import CliRunner
 
 import quadmix
 from benchmarks.studies.planted import write_planted
 from quadmix.api import demo
 from quadmix.api.demo_text import library_documents, reference_items
-from quadmix.cli import app
 from quadmix.errors import QuadmixError
+from tests.terminal import printed
 
 
 @pytest.fixture(scope="module")
@@ -28,7 +27,7 @@ def test_the_demo_ends_with_the_verdict_and_what_to_try(documents, tmp_path, mon
     monkeypatch.setattr(demo, "library_documents", lambda: documents[::10])
     monkeypatch.setattr(demo, "_SIZES", demo._SIZES | {"proxies": 2, "proxy_tokens": "2k", "verdict_seeds": 3})
     monkeypatch.chdir(tmp_path)
-    shown = CliRunner().invoke(app, ["demo", "--tokenizer", tokenizer], catch_exceptions=False).stdout
+    shown = printed(["demo", "--tokenizer", tokenizer])
     result = quadmix.report("quadmix-demo")
     verdict, advice = shown.split("\n\n")[-2:]
     assert verdict == result["verdict"]["summary"] and "quadmix run annotated" in advice

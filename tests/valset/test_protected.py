@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from quadmix import build_valset, valset_info
+from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import scale_for
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 from quadmix.valset import build, load, store
 from quadmix.valset.load import load_valset, protected_texts
@@ -65,7 +65,7 @@ def test_a_saved_set_protects_as_much_as_its_source(file, tmp_path, other_tokeni
     texts, whole = protected_texts(file), load_valset(file)
     assert protected_texts(path) == texts == protected_texts(again)
     assert list(load_valset([path, again], cap=5).protected_texts()) == texts * 2
-    settings = Settings(val_set=again)
+    settings = RunConfig(val_set=again)
     target = load_target(settings, scale_for(settings, "cpu"))
     assert len(target.held_out) == 2 and target.clean_ids == whole.item_id[whole.held_out].tolist()
     assert target.search.protected is None and target.held_out.protected is None

@@ -8,11 +8,9 @@ import pytest
 import tokenizers
 import torch
 import transformers
-from typer.testing import CliRunner
 
 from benchmarks.plain import valset as plain
 from quadmix import build_valset, score
-from quadmix.cli import app
 from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.huggingface import TREE_ARCHITECTURES, OutsideModel
@@ -20,6 +18,7 @@ from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import document_losses
+from tests.terminal import printed
 from tests.valset.samples import documents, write_jsonl
 
 SMALL = {
@@ -157,8 +156,8 @@ def test_several_models_get_paired_differences(tmp_path, bundle, llama, other_to
     bits = [model["tasks"]["copa"]["bits_per_byte"] for model in result["models"]]
     assert other["loss"] is None and other["bits_per_byte"] == pytest.approx(bits[2] - bits[0])
     line = ["score", *map(str, models), "--eval-bundle", str(bundle)]
-    assert "compare only in bits per byte" in CliRunner().invoke(app, line).stdout
-    assert json.loads(CliRunner().invoke(app, [*line, "--json"]).stdout)["val_loss"] == result["val_loss"]
+    assert "compare only in bits per byte" in printed(line)
+    assert json.loads(printed([*line, "--json"]))["val_loss"] == result["val_loss"]
 
 
 def test_documents_are_cut_to_the_models_context(tmp_path, bundle, other_tokenizers):

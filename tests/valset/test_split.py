@@ -6,8 +6,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from quadmix.config.commands import RunConfig
 from quadmix.experiment.plan import scale_for
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
 from quadmix.valset import links
 from quadmix.valset.draw import draw
@@ -122,7 +122,7 @@ def test_joined_sets_are_kept_apart_whatever_the_cap_and_all_clean_ids_are_liste
     files = [write_jsonl(tmp_path / f"{n}.jsonl", [{"text": text} for text in texts[n * 60 :][:60]]) for n in range(2)]
     whole = load_valset(files)
     assert leaks(texts, whole) == 0 and whole.held_out.sum() == 24 and len(set(whole.passage)) == 60
-    settings = Settings(val_set=files, num_samples_per_task=20)
+    settings = RunConfig(val_set=files, num_samples_per_task=20)
     target = load_target(settings, scale_for(settings, "cpu"))
     assert len(target.held_out) == 8 and target.clean_ids == whole.item_id[whole.held_out].tolist()
     assert set(target.search.ids()) <= set(whole.item_id[whole.side(held_out=False)])

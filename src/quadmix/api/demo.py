@@ -7,9 +7,11 @@ from quadmix.api.annotate import annotate
 from quadmix.api.demo_text import library_documents, reference_items
 from quadmix.api.run import run
 from quadmix.base.progress import log
-from quadmix.config import defaults
+from quadmix.config.commands import DemoConfig
+from quadmix.config.model import command
 from quadmix.experiment.folder import RunFolder
 from quadmix.io.storage import atomic, cache_dir, fingerprint, locked, to_json
+from quadmix.results import DemoResult
 
 _DOMAINS = 6
 # Each criterion adds an arm to the verdict, so the demo takes one score of each kind.
@@ -25,21 +27,16 @@ _SIZES: dict[str, Any] = {
 }
 
 
-def demo(
-    output: str | Path = defaults.DEMO_FOLDER,
-    *,
-    tokenizer: str = defaults.TOKENIZER,
-    seed: int = 0,
-    workers: int | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Annotate Python's own library, and choose from it for the language reference. `options` are those of `run`."""
-    RunFolder(Path(output)).check()
+@command(DemoConfig)
+def demo(config: DemoConfig) -> DemoResult:
+    """Annotate Python's own library, and choose from it for the language reference."""
+    RunFolder(Path(config.output)).check()
+    tokenizer, seed = config.tokenizer, config.seed
     log.info("Choosing text from Python's standard library, to predict its language reference.")
     files = {"python-library.jsonl": library_documents(), "python-reference.jsonl": reference_items()}
     folder = cache_dir() / "demo" / fingerprint(files)
     corpus, target = (folder / name for name in files)
-    shared: dict[str, Any] = {"val_set": target, "tokenizer": tokenizer, "seed": seed, "workers": workers}
+    shared: dict[str, Any] = {"val_set": target, "tokenizer": tokenizer, "seed": seed, "workers": config.workers}
     with locked(folder, wait=True):  # demos in different folders share these files
         for name, rows in files.items():
             path, content = folder / name, b"".join(to_json(row, 0) + b"\n" for row in rows)
@@ -47,4 +44,4 @@ def demo(
                 with atomic(path) as partial:
                     partial.write_bytes(content)
         annotated = annotate(corpus, folder / f"annotated-{fingerprint(tokenizer, seed)}", domains=_DOMAINS, **shared)
-    return run(annotated["path"], output, domain=annotated["domain"], **shared | _SIZES | options)
+    return DemoResult(run(annotated.path, config.output, domain=annotated.domain, **shared | _SIZES))

@@ -1,14 +1,14 @@
 """`quadmix fit`: the regression and the search, on runs trained elsewhere."""
 
-import os
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from quadmix.base.arrays import Floats
 from quadmix.base.messages import first_few
+from quadmix.config.commands import FitConfig
+from quadmix.config.model import command
 from quadmix.errors import QuadmixError
 from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.folder import write_fit
@@ -17,41 +17,34 @@ from quadmix.mixtures.optimum import best_mixture
 from quadmix.mixtures.summary import cautions, summarise
 from quadmix.mixtures.tables import Runs, read_candidates, read_runs
 from quadmix.mixtures.validation import held_out_predictions
-from quadmix.search.limits import NamedValues, ShareLimits, named_values
+from quadmix.results import FitResult
+from quadmix.search.limits import ShareLimits, named_values
 
 
-def fit(
-    mixtures: str | os.PathLike[str],
-    losses: str | os.PathLike[str],
-    *,
-    output: str | os.PathLike[str] | None = None,
-    predict: str | os.PathLike[str] | None = None,
-    min_share: NamedValues = None,
-    max_share: NamedValues = None,
-    task_weight: NamedValues = None,
-    seed: int = 0,
-) -> dict[str, Any]:
+@command(FitConfig)
+def fit(config: FitConfig) -> FitResult:
     """Fit each loss to the runs' domain shares, and find the best mixture within the limits.
 
     With `output`, also write the result and the predictions for the mixtures in `predict` to that folder.
     """
+    predict, output = config.predict, config.output
     if predict is not None and output is None:
-        raise QuadmixError("Predictions are written to a folder. Give `output` with `predict`.")
+        raise QuadmixError("Predictions are written to a folder. Give -o with --predict.")
     notes: list[str] = []
-    runs = read_runs(Path(mixtures), Path(losses), notes)
+    runs = read_runs(Path(config.mixtures), Path(config.losses), notes)
     candidates = None if predict is None else read_candidates(Path(predict), runs, notes)
-    limits = _hold_unvaried(ShareLimits.parse(min_share, max_share, runs.domains), runs, notes)
-    weights = named_values(task_weight, runs.tasks, 1.0, "--task-weight")
+    limits = _hold_unvaried(ShareLimits.parse(config.min_share, config.max_share, runs.domains), runs, notes)
+    weights = named_values(config.task_weight, runs.tasks, 1.0, "--task-weight")
     if not weights.any():
         raise QuadmixError("--task-weight gives every loss a weight of 0. Give at least one a positive weight.")
     weights /= weights.sum()
     if not (np.nanmax(runs.losses, axis=0) > np.nanmin(runs.losses, axis=0))[weights > 0].any():
-        raise QuadmixError(f"Every run in {losses} has the same losses, so no mixture is best. Check the table.")
+        raise QuadmixError(f"Every run in {config.losses} has the same losses, so no mixture is best. Check the table.")
 
     # The matrices are small: on a busy machine, BLAS threads that wait for each other cost ten times the work.
     with threadpool_limits(1, "blas"):
         law = fit_law(runs.shares, runs.losses)
-        held_out = held_out_predictions(runs.shares, runs.losses, seed)
+        held_out = held_out_predictions(runs.shares, runs.losses, config.seed)
         best = best_mixture(law, weights, limits)
     result = summarise(runs, law, held_out, weights, limits, best)
     result["notes"] = notes + cautions(result)
@@ -65,7 +58,7 @@ def fit(
             id_column, ids, shares = candidates
             tables["predictions.csv"] = _loss_table(id_column, ids, runs.tasks, law.predict(shares))
         result["files"] = write_fit(Path(output), result, tables)
-    return result
+    return FitResult(result)
 
 
 def _hold_unvaried(limits: ShareLimits, runs: Runs, notes: list[str]) -> ShareLimits:

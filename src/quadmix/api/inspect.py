@@ -1,45 +1,37 @@
 """`quadmix inspect`: what a corpus holds, and the flags that describe it."""
 
-import shlex
-from collections.abc import Sequence
 from dataclasses import asdict, replace
-from typing import Any
 
-from quadmix.base.credentials import public
-from quadmix.base.names import Names, as_list
 from quadmix.base.progress import log
 from quadmix.config import defaults
+from quadmix.config.commands import InspectConfig
+from quadmix.config.model import command
+from quadmix.config.saving import to_flags
 from quadmix.corpus import survey
 from quadmix.corpus.columns import UnfitColumn
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
 from quadmix.execution import open_executor
+from quadmix.results import InspectResult
 
 
-def inspect(
-    corpus: Names,
-    *,
-    text: str | None = None,
-    domain: str | None = None,
-    quality: Sequence[str] | None = None,
-    preset: str | None = None,
-    max_shards: int | None = None,
-    skip_bad_shards: bool = False,
-    tokenizer: str = defaults.TOKENIZER,
-    seed: int = 0,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> dict[str, Any]:
+@command(InspectConfig)
+def inspect(config: InspectConfig) -> InspectResult:
     """Index a corpus and describe it. With no domain, score or preset given, they are guessed from the columns.
 
     A remote corpus is sampled as by `run --quick`, unless `max_shards` is given.
     """
-    spec = describe_corpus(
-        corpus, text=text, domain=domain, quality=quality, preset=preset, max_shards=max_shards, seed=seed, quick=True
+    text, domain, quality, preset, tokenizer = (
+        config.text,
+        config.domain,
+        config.quality,
+        config.preset,
+        config.tokenizer,
     )
-    with open_executor(workers, ray) as executor:
-        if skip_bad_shards:
+    spec = describe_corpus(config.corpus, **config.layout(), quick=True)
+    with open_executor(config.workers, config.ray) as executor:
+        if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         found = survey.survey_columns(spec, executor)
         text, preset = text or survey.suggest_text(found), preset or spec.preset
@@ -61,24 +53,22 @@ def inspect(
                 domain, quality = survey.suggest_domain(found), survey.suggest_scores(found)
         scores = survey.score_distributions(index, executor)
 
-    options = [("--preset", preset), ("--text", text), ("--domain", domain)]
-    options += [("--quality", name) for name in as_list(quality)]
-    options += [("--tokenizer", public(tokenizer))] * (tokenizer != defaults.TOKENIZER)
-    flags = [word for flag, value in options if value for word in (flag, value)]
+    options = {"preset": preset, "text": text, "domain": domain, "quality": quality}
+    options |= {"tokenizer": tokenizer if tokenizer != defaults.TOKENIZER else None}
     tokens = int(index.domain_tokens.sum())
-    return {
-        "shards": len(spec.shards),
-        "skipped_shards": spec.skipped_shards,
-        "documents": int(index.domain_documents.sum()),
-        "empty_documents": index.empty_documents,
-        "tokens": tokens,
-        "tokenizer": tokenizer,
-        "columns": [asdict(column) for column in found],
-        "domains": {
+    return InspectResult(
+        shards=len(spec.shards),
+        skipped_shards=spec.skipped_shards,
+        documents=int(index.domain_documents.sum()),
+        empty_documents=index.empty_documents,
+        tokens=tokens,
+        tokenizer=tokenizer,
+        columns=[asdict(column) for column in found],
+        domains={
             name: {"documents": int(documents), "tokens": int(count), "share": int(count) / tokens}
             for name, documents, count in zip(index.domains, index.domain_documents, index.domain_tokens, strict=True)
         },
-        "scores": scores,
-        "flags": shlex.join(flags + ["--skip-bad-shards"] * bool(spec.skipped)),
-        "guessed": guessed,
-    }
+        scores=scores,
+        flags=" ".join(to_flags(options | {"skip_bad_shards": bool(spec.skipped) or None})),
+        guessed=guessed,
+    )

@@ -1,19 +1,22 @@
 """`quadmix report`."""
 
 from pathlib import Path
-from typing import Any
 
 from jinja2 import UndefinedError
 
+from quadmix.config.commands import ReportConfig
+from quadmix.config.model import command
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import RESULT, RunFolder
 from quadmix.io.storage import locked
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
+from quadmix.results import RunResult
 
 
-def report(run: str | Path) -> dict[str, Any]:
+@command(ReportConfig)
+def report(config: ReportConfig) -> RunResult:
     """Write a finished run's `report.html` again, from its folder alone. Returns the result, with today's paths."""
-    folder = RunFolder(Path(run).absolute())
+    folder = RunFolder(Path(config.run).absolute())
     folder.read(RESULT)  # before the lock makes a folder of a wrong path
     with locked(folder.path):
         result, evidence = folder.read_finished(EVIDENCE)
@@ -24,6 +27,6 @@ def report(run: str | Path) -> dict[str, Any]:
             write_page(folder.path / PAGE, result, evidence)
         except (UndefinedError, KeyError, TypeError) as error:
             raise QuadmixError(
-                f"{RESULT} or {EVIDENCE} in {run} is damaged ({error}). Repeat the run's command, which writes both."
+                f"{RESULT} or {EVIDENCE} in {config.run} is damaged ({error}). Repeat the run, which writes both."
             ) from None
-    return result | paths | {"report": str(folder.path / PAGE)}
+    return RunResult(result | paths, report=str(folder.path / PAGE))

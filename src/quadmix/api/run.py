@@ -1,55 +1,58 @@
-"""`quadmix run`."""
+"""`quadmix run` and `quadmix rescore`. Both go through `experiment.pipeline`."""
 
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from quadmix.base.names import Names, as_list
+from quadmix.config.commands import RescoreConfig, RunConfig
+from quadmix.config.model import command
+from quadmix.config.saving import SavedCommand, command_line, to_yaml
 from quadmix.corpus.damage import without_bad_shards
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.execution.device import choose_device
 from quadmix.experiment import pipeline
+from quadmix.experiment.earlier import Earlier
 from quadmix.experiment.folder import RunFolder
-from quadmix.experiment.settings import Settings
-from quadmix.reporting.command import command_line
+from quadmix.results import RunResult
+
+# What belongs to one validation set does not carry over to another.
+_OF_THE_SET = ("val_column", "num_samples_per_task", "strategy", "task_weight")
 
 
-def run(
-    corpus: Names,
-    output: str | Path,
-    *,
-    text: str | None = None,
-    domain: str | None = None,
-    quality: Sequence[str] | None = None,
-    preset: str | None = None,
-    max_shards: int | None = None,
-    skip_bad_shards: bool = False,
-    dry_run: bool = False,
-    device: str = "auto",
-    workers: int | None = None,
-    ray: str | None = None,
-    **options: Any,
-) -> dict[str, Any]:
-    """Find a recipe for `corpus`, check it against baselines and write the dataset. Call it again to resume.
+@command(RunConfig)
+def run(config: RunConfig) -> RunResult:
+    """Find a recipe for `corpus`, check it against baselines and write the dataset. Call it again to resume."""
+    folder = RunFolder(Path(config.output).absolute())
+    corpus = describe_corpus(config.corpus, **config.layout(), quick=config.quick, exclude=folder.path)
+    with open_executor(config.workers, config.ray) as executor:
+        if config.skip_bad_shards:
+            corpus = without_bad_shards(corpus, executor)
+        device = choose_device(config.device, executor, bool(config.ray))
+        job = pipeline.prepare(corpus, config, folder, executor, device)
+        if config.dry_run:
+            return RunResult(pipeline.dry_run(job))
+        # The kind of device sets the default sizes, so both name it.
+        saved = SavedCommand([command_line("run", config, device=device)], to_yaml("run", config, device=device))
+        return RunResult(pipeline.conduct(job, saved))
 
-    `options` are the fields of `quadmix.experiment.settings.Settings`, such as `val_set`, `tokens` and `quick`.
+
+@command(RescoreConfig)
+def rescore(config: RescoreConfig) -> RunResult:
+    """Choose a recipe for a new target or objective from a finished run's proxies. Only the verdict trains new ones.
+
+    Options that are not given keep their values in that run.
     """
-    settings, folder = Settings(**options), RunFolder(Path(output).absolute())
-    sources = as_list(corpus)
-    layout: dict[str, Any] = {"text": text, "domain": domain, "quality": quality, "preset": preset}
-    layout["max_shards"] = max_shards
-    spec = describe_corpus(sources, **layout, seed=settings.seed, quick=settings.quick, exclude=folder.path)
-    with open_executor(workers, ray) as executor:
-        if skip_bad_shards:
-            spec = without_bad_shards(spec, executor)
-        job = pipeline.prepare(spec, settings, folder, executor, choose_device(device, executor, bool(ray)))
-        if dry_run:
-            return pipeline.dry_run(job)
-        changed = {name: value for name, value in vars(settings).items() if value != getattr(Settings, name)}
-        changed["skip_bad_shards"] = skip_bad_shards or None
-        # The kind of device sets the default sizes, so the command names it.
-        command = command_line(
-            "run", sources, layout | changed | {"device": job.lab.device, "ray": ray, "output": output}
-        )
-        return pipeline.conduct(job, [command])
+    folder, source = RunFolder(Path(config.output).resolve()), RunFolder(Path(config.run).resolve())
+    if folder == source:
+        raise QuadmixError(f"rescore would overwrite the result in {config.run}. Give another folder to -o.")
+    earlier = Earlier.read(source)
+    changes = {name: getattr(config, name) for name in config.given - {"run", "config"}}
+    reset = dict.fromkeys(_OF_THE_SET) if "val_set" in changes else {}
+    settings = RunConfig(**earlier.description["settings"] | reset | changes)
+    with open_executor(config.workers, config.ray) as executor:
+        device = choose_device(config.device, executor, bool(config.ray))
+        corpus = CorpusSpec.from_json(earlier.description["corpus"])
+        job = pipeline.prepare(corpus, settings, folder, executor, device, earlier)
+        lines = [*earlier.commands, command_line("rescore", config, device=device)]
+        saved = SavedCommand(lines, to_yaml("rescore", config, config.given, device=device))
+        return RunResult(pipeline.conduct(job, saved))

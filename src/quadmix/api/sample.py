@@ -1,12 +1,11 @@
 """`quadmix sample`: apply a recipe to a corpus."""
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from quadmix.base.names import Names
 from quadmix.base.sizes import parse_size
+from quadmix.config.commands import SampleConfig
+from quadmix.config.model import command
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
@@ -15,62 +14,37 @@ from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
 from quadmix.recipe.recipe import Recipe, load_recipe
+from quadmix.results import SampleResult
 
 
-def sample(
-    corpus: Names,
-    *,
-    recipe: Recipe | str | Path,
-    output: str | Path,
-    tokens: int | str | None = None,
-    format: str = "parquet",
-    max_repeats: float | None = None,
-    other_domains: str | None = None,
-    text: str | None = None,
-    domain: str | None = None,
-    quality: Sequence[str] | None = None,
-    preset: str | None = None,
-    max_shards: int | None = None,
-    skip_bad_shards: bool = False,
-    val_set: Names | None = None,
-    decontaminate: bool = True,
-    val_source: str | None = None,
-    val_column: Mapping[str, str] | None = None,
-    eval_bundle: Path | None = None,
-    tokenizer: str | None = None,
-    seed: int = 0,
-    workers: int | None = None,
-    ray: str | None = None,
-) -> dict[str, Any]:
+@command(SampleConfig)
+def sample(config: SampleConfig) -> SampleResult:
     """Write the documents that `recipe` selects. Returns the dataset's manifest, with its `path`."""
-    output, budget = Path(output), None if tokens is None else parse_size(tokens)
-    recipe = recipe if isinstance(recipe, Recipe) else load_recipe(Path(recipe))
-    if max_repeats is not None:
-        recipe = replace(recipe, max_repeats=max_repeats)
-    if other_domains is not None:
-        recipe = replace(recipe, other_domains=other_domains)
-    tokenizer = choose_tokenizer(recipe, tokenizer)
-    spec = describe_corpus(
-        corpus,
-        text=text,
-        domain=domain,
-        quality=quality,
-        preset=preset,
-        max_shards=max_shards,
-        seed=seed,
-        exclude=output,
-    )
-    spec = with_recipe_columns(spec, recipe, text)
-    check_output(output, format, tokenizer)
+    output, recipe = Path(config.output), _recipe(config)
+    tokenizer = choose_tokenizer(recipe, config.tokenizer if "tokenizer" in config.given else None)
+    spec = with_recipe_columns(describe_corpus(config.corpus, **config.layout(), exclude=output), recipe, config.text)
+    check_output(output, config.format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
-    sets = {"val_set": val_set, "eval_bundle": eval_bundle, "val_source": val_source, "seed": seed}
-    protected = protect_sample(recipe, sets | {"val_column": val_column, "decontaminate": decontaminate}, tokenizer)
-    recipe = replace(recipe, targets=protected.records)
-    with open_executor(workers, ray) as executor:
-        if skip_bad_shards:
+    protected = protect_sample(recipe, vars(config), tokenizer)
+    with open_executor(config.workers, config.ray) as executor:
+        if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid)
-        return write_dataset(
-            index, recipe, output, executor, tokens=budget, format=format, seed=seed, decontaminated=decontaminate
+        manifest = write_dataset(
+            index,
+            replace(recipe, targets=protected.records),
+            output,
+            executor,
+            tokens=None if config.tokens is None else parse_size(config.tokens),
+            format=config.format,
+            seed=config.seed,
+            decontaminated=config.decontaminate,
         )
+    return SampleResult(manifest)
+
+
+def _recipe(config: SampleConfig) -> Recipe:
+    if not isinstance(recipe := config.recipe, Recipe):
+        recipe = load_recipe(Path(recipe)) if isinstance(recipe, str) else Recipe.from_json(recipe)
+    return replace(recipe, **{name: getattr(config, name) for name in config.given & {"max_repeats", "other_domains"}})

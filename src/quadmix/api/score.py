@@ -1,8 +1,6 @@
 """`quadmix score`: the loss of one model or several on a validation set."""
 
-import os
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import isnan
 from pathlib import Path
@@ -11,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from quadmix.base.arrays import Floats
-from quadmix.base.names import Names, as_list, each_once
+from quadmix.base.names import as_list, each_once
 from quadmix.base.progress import log
-from quadmix.config import defaults
+from quadmix.config.commands import ScoreConfig
+from quadmix.config.model import command
 from quadmix.errors import QuadmixError
-from quadmix.evaluate.huggingface import DTYPES
 from quadmix.evaluate.models import describe_model, score_tokens
 from quadmix.execution.device import pick_device
 from quadmix.io.spreadsheet import to_csv
 from quadmix.io.storage import atomic
+from quadmix.results import ScoreResult
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import describe, losses
 from quadmix.valset.load import load_valset
 from quadmix.valset.losses import Breakdown
 from quadmix.valset.valset import ValSet
 
-_PARTS = ("all", "search", "held-out")
 _DOCUMENT_COLUMNS = ("model", "id", "task", "held_out", "scored_tokens", "scored_bytes", "loss")
 
 
@@ -46,49 +44,21 @@ class _Scores:
         return _Scores(self.model, self.valset.take(kept), self.nats[kept], self.sizes[kept])
 
 
-def score(
-    models: Names,
-    *,
-    val_set: Names | None = None,
-    task: str | Sequence[str] | None = None,
-    part: str = "all",
-    per_document: Path | str | None = None,
-    eval_bundle: Path | None = None,
-    num_samples_per_task: int | None = None,
-    block_size: int = defaults.BLOCK_SIZE,
-    strategy: str | None = None,
-    val_source: str | None = None,
-    tokenizer: str | None = None,
-    device: str = "auto",
-    dtype: str = "float32",
-    seed: int = 0,
-) -> dict[str, Any]:
+@command(ScoreConfig)
+def score(config: ScoreConfig) -> ScoreResult:
     """The first model's figures, with every model's under `models` and each later one's gap under `differences`."""
-    names = as_list(models)
-    if not names:
-        raise QuadmixError("Name a model to score: a folder, or a model on the Hub.")
-    for option, value, allowed in (("part", part, _PARTS), ("dtype", dtype, DTYPES)):
-        if value not in allowed:
-            raise QuadmixError(f"{value!r} is not a choice for --{option}. Give {' or '.join(allowed)}.")
+    task, per_document = each_once(config.task), config.per_document
     if per_document:
         _check_replaceable(Path(per_document))
-    device = pick_device(device)
-    described = [describe_model(name, tokenizer) for name in names]
+    device, fallback = pick_device(config.device), config.tokenizer if "tokenizer" in config.given else None
+    described = [describe_model(name, fallback) for name in as_list(config.models)]
     # Every model reads the same documents, and every set is checked before any scoring starts.
-    block_size = min(block_size, *(model.longest_document or block_size for model in described))
+    block_size = min(config.block_size, *(model.longest_document or config.block_size for model in described))
+    options: dict[str, Any] = config.loading() | config.scoring() | {"block_size": block_size, "seed": config.seed}
     sets = {}
     for name in dict.fromkeys(model.tokenizer for model in described):
-        valset = load_valset(
-            val_set or "core",
-            tokenizer=name,
-            eval_bundle=eval_bundle,
-            cap=num_samples_per_task,
-            block_size=block_size,
-            seed=seed,
-            source=val_source,
-            strategy=strategy,
-        )
-        sets[name] = _part(valset.with_tasks(each_once(task)) if task else valset, part)
+        valset = load_valset(config.val_set or "core", tokenizer=name, **options)
+        sets[name] = _part(valset.with_tasks(task) if task else valset, config.part)
     # These say nothing about the losses, or count items of the whole set, not of the tasks that are scored.
     beside_the_point = ("nothing_held_out", "dropped", "empty_task") if task else ("nothing_held_out",)
     faults = [fault for fault in describe.faults(next(iter(sets.values()))) if fault["kind"] not in beside_the_point]
@@ -98,23 +68,24 @@ def score(
     results = []
     for model in described:
         valset = sets[model.tokenizer]
-        nats = losses.document_sums(valset, score_tokens(model, valset, device, dtype))
+        nats = losses.document_sums(valset, score_tokens(model, valset, device, config.dtype))
         sizes = losses.document_sums(valset, load_tokenizer(model.tokenizer).token_bytes[valset.tokens[valset.scored]])
         results.append(_Scores(model.name, valset, nats, sizes))
     if per_document:
         _write_documents(Path(per_document), results)
     figures = [_figures(scores) for scores in results]
     metadata = results[0].valset.metadata
-    return figures[0] | {
-        "val_set": metadata["source"],
-        "strategy": metadata["strategy"],
-        "block_size": metadata["block_size"],
-        "part": part,
-        "faults": faults,
-        "per_document": per_document and os.fspath(per_document),
-        "models": figures,
-        "differences": [_difference(scores, results[0]) for scores in results[1:]],
-    }
+    return ScoreResult(
+        figures[0],
+        val_set=metadata["source"],
+        strategy=metadata["strategy"],
+        block_size=metadata["block_size"],
+        part=config.part,
+        faults=faults,
+        per_document=per_document,
+        models=figures,
+        differences=[_difference(scores, results[0]) for scores in results[1:]],
+    )
 
 
 def _part(valset: ValSet, part: str) -> ValSet:

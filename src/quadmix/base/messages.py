@@ -1,7 +1,7 @@
 """Users' and libraries' text, as a message quotes it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 CHAIN = re.compile(r"::(?=[\w+]+://|/)")  # between the links of fsspec's simplecache::s3://bucket/file
 # Before a host's @. Over HTTP a lone user name is often a token. A password may hold an unescaped slash.
@@ -36,3 +36,10 @@ def listed(names: Sequence[str], most: int | None = None) -> str:
 
 def first_few(names: Sequence[str]) -> str:
     return listed(names, 5)
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    """A sentence, after a space, that offers the known word most like a misspelt one. Empty if none is like it."""
+    from difflib import get_close_matches
+
+    return "".join(f" Did you mean {match!r}?" for match in get_close_matches(word, list(known), 1))

@@ -4,11 +4,11 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from quadmix.base.messages import CHAIN
 
-Names = str | Path | Sequence[str | Path]
+Names = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _PAGE_CODEC = re.compile(r"(?<=\.parquet)\.(?:snappy|lz4|br|brotli)$")  # of the pages inside the file

@@ -8,7 +8,7 @@ _UNITS = {"T": 10**12, "B": 10**9, "M": 10**6, "k": 10**3, "": 1}
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\d+)?)\s*([tbmk]?)", re.IGNORECASE)
 
 
-def parse_size(size: int | str) -> int:
+def parse_size(size: float | str) -> int:
     if match := _SIZE.fullmatch(str(size).strip().replace("_", "")):
         count = float(match[1]) * {unit.lower(): scale for unit, scale in _UNITS.items()}[match[2].lower()]
         if 1 <= count < 1e18:

@@ -4,6 +4,4 @@ TOKENIZER = "EleutherAI/pythia-70m"  # GPT-NeoX-20B's tokenizer
 BLOCK_SIZE = 2048
 MAX_REPEATS = 4.0
 DOMAINS = 10  # clusters that `annotate` finds
-MODEL_TOKENS = 512  # of each document, that an annotating model reads
 MANIFEST = "_manifest.json"  # of a dataset; Arrow, Spark and the corpus reader pass over names that begin with _
-DEMO_FOLDER = "quadmix-demo"

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from quadmix.errors import QuadmixError
-
 
 @dataclass(frozen=True)
 class Shape:
@@ -56,6 +54,4 @@ TRAINING = {
 
 
 def preset(name: str) -> tuple[Shape, Training]:
-    if name.lower() not in PRESETS:
-        raise QuadmixError(f"{name!r} is not a proxy preset. Choose from {', '.join(PRESETS)}.")
     return PRESETS[name.lower()], TRAINING[name.lower()]

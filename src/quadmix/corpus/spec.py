@@ -90,8 +90,6 @@ def describe_corpus(
 ) -> CorpusSpec:
     """List the shards and settle the columns. Options win over the preset. Files under `exclude` are not input."""
     sources = _public_sources(each_once(corpus))
-    if max_shards is not None and max_shards < 1:
-        raise QuadmixError(f"--max-shards is {max_shards}. Give 1 or more.")
     if preset is not None and preset not in PRESETS:
         raise QuadmixError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
     urls = {name: url for name in sources if name in PRESETS and (url := PRESETS[name].url)}

@@ -13,7 +13,8 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from quadmix.config.defaults import MANIFEST
-from quadmix.dataset.formats import FORMATS, find_format
+from quadmix.config.options import FORMATS
+from quadmix.dataset.formats import find_format
 from quadmix.errors import QuadmixError
 from quadmix.io.storage import locked, naming_full_disk, read_json, remove_tree, sync_folder, write_json
 

@@ -5,7 +5,6 @@ from contextlib import closing, contextmanager
 from typing import Protocol
 
 from quadmix.base.extras import import_extra
-from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import Job, Result, threaded_map
 from quadmix.execution.local import LocalExecutor
 
@@ -30,8 +29,6 @@ class Executor(Protocol):
 @contextmanager
 def open_executor(workers: int | None = None, ray: str | None = None) -> Iterator[Executor]:
     """This machine's cores and GPUs, or those of the Ray cluster at the address `ray`."""
-    if workers is not None and workers < 1:
-        raise QuadmixError(f"--workers is {workers}. Give 1 or more.")
     if ray is None:
         with closing(LocalExecutor(workers)) as local:
             yield local

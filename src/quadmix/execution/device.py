@@ -16,8 +16,6 @@ _NO_GPUS = ("", "-1", "NoDevFiles")  # values of CUDA_VISIBLE_DEVICES; the last 
 
 def pick_device(name: str) -> str:
     """Returns cpu or cuda. `auto` is CUDA where this machine has a GPU, and an error if PyTorch cannot use it."""
-    if name not in ("auto", "cpu", "cuda"):
-        raise QuadmixError(f"{name!r} is not a device. Give --device auto, cpu or cuda.")
     if name == "cpu":
         return name
     import torch

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from quadmix.base.messages import without_secrets
+from quadmix.base.names import as_list
+from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
 from quadmix.overlap.matching import shared_runs
 from quadmix.recipe.recipe import Recipe
@@ -36,7 +37,7 @@ class Earlier:
         )
         return cls(folder, result, description, targets, list(map(without_secrets, evidence["commands"])))
 
-    def without_seen(self, target: Target, settings: Settings) -> Target:
+    def without_seen(self, target: Target, settings: RunConfig) -> Target:
         """`target`, less the held-out and clean items that an earlier search saw, whole or in part."""
         # A search's proxy has a file of losses for each set that any search has scored it on.
         proxies = (self.folder.proxy(key) for key in self.result["search"]["proxies"])
@@ -48,8 +49,8 @@ class Earlier:
         }
         if not (seen := seen - set(searched := target.search.texts())):
             return target
-        options = {"eval_bundle": settings.eval_bundle, "source": settings.val_source, "seed": settings.seed}
-        whole = load_uncapped(settings.val_set, tokenizer=settings.tokenizer, columns=settings.val_column, **options)
+        options = settings.loading() | {"tokenizer": settings.tokenizer, "seed": settings.seed}
+        whole = load_uncapped(as_list(settings.val_set), **options)
         ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
         # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
         clean = set(ids) - set(compress(ids, _shared(texts, seen, searched)))

@@ -5,7 +5,7 @@ from typing import Any
 
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import Proxy
-from quadmix.search.methods import find_method
+from quadmix.search.problem import find_method
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.valset import ValSet
 

@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
 from quadmix.base.progress import log
+from quadmix.config.commands import RunConfig
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.pool import Pool, build_pool
 from quadmix.execution import Executor
 from quadmix.experiment.folder import VERSION, RunFolder
 from quadmix.experiment.plan import Plan, Proxy, Window
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import Target
 from quadmix.experiment.trials import Trial, are_sound, run_trials, too_many_diverged
 from quadmix.io.storage import fingerprint, read_json
@@ -26,10 +26,9 @@ from quadmix.recipe.recipe import Recipe
 from quadmix.search.agreement import agreement
 from quadmix.search.baselines import baselines
 from quadmix.search.counts import CountModel
-from quadmix.search.methods import find_method
 from quadmix.search.noise import signal_and_noise
 from quadmix.search.objective import task_losses
-from quadmix.search.problem import Measured, Problem
+from quadmix.search.problem import Measured, Problem, find_method
 from quadmix.search.space import Space
 from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, check_held_out, judge
 
@@ -39,7 +38,7 @@ _SEED_ATTEMPTS = 4  # at each of the verdict's seeds
 
 @dataclass(frozen=True)
 class Lab:
-    settings: Settings
+    settings: RunConfig
     plan: Plan
     space: Space
     target: Target

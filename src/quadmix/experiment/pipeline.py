@@ -1,13 +1,14 @@
 """The whole job: target, index, plan, search, verdict, dataset, report."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import orjson
 
 from quadmix.base.progress import log
-from quadmix.base.sizes import format_size, parse_size
+from quadmix.base.sizes import format_size
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import SavedCommand, saved_values
 from quadmix.corpus.index import CorpusIndex, index_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.targets import Protected, protect
@@ -20,12 +21,12 @@ from quadmix.experiment.evidence import gather_evidence
 from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT, RunFolder
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import make_plan, scale_for
-from quadmix.experiment.settings import Settings
 from quadmix.experiment.target import load_target
-from quadmix.io.storage import fingerprint, to_json
+from quadmix.io.storage import atomic, fingerprint, to_json
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
+from quadmix.search.problem import find_method
 from quadmix.search.space import Space
 from quadmix.tokenizer import load_tokenizer
 
@@ -45,7 +46,7 @@ def corpus_key(index: CorpusIndex) -> str:
 
 def prepare(
     corpus: CorpusSpec,
-    settings: Settings,
+    settings: RunConfig,
     folder: RunFolder,
     executor: Executor,
     device: str,
@@ -54,8 +55,10 @@ def prepare(
     """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
     folder.check()
     check_output(folder.path / "dataset", settings.format, settings.tokenizer)
-    for size in filter(None, (settings.tokens, settings.proxy_tokens)):
-        parse_size(size)
+    if (settings.min_share or settings.max_share) and not find_method(settings.method).KEEPS_SHARE_LIMITS:
+        raise QuadmixError(
+            f"--method {settings.method} cannot keep to --min-share or --max-share. Use --method guided."
+        )
     scale = scale_for(settings, device)
     target = load_target(settings, scale)
     carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
@@ -83,16 +86,15 @@ def dry_run(job: Job) -> dict[str, Any]:
     return _describe(job) | {"estimate": estimate_cost(job.lab)}
 
 
-def conduct(job: Job, commands: Sequence[str] = ()) -> dict[str, Any]:
-    """Search, hold the verdict, and write the dataset and the report. Finished work in the folder is reused.
-
-    `commands` are the shell commands that the report gives to reproduce the run.
-    """
+def conduct(job: Job, saved: SavedCommand) -> dict[str, Any]:
+    """Search, hold the verdict, and write the dataset and the report. Finished work in the folder is reused."""
     lab, protected, earlier = job
     folder, plan, settings = lab.folder, lab.plan, lab.settings
     before = earlier.result if earlier else None
     corpus = {"corpus": lab.index.spec.to_json(), "corpus_key": corpus_key(lab.index)}
-    with folder.claim(corpus | {"settings": settings.anchored()}):
+    with folder.claim(corpus | {"settings": saved_values(settings)}):
+        with atomic(folder.path / "config.yaml") as partial:
+            partial.write_text(saved.yaml, encoding="utf-8")
         log.info(
             "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
             *map(format_size, (plan.tokens, lab.index.domain_tokens.sum())),
@@ -114,7 +116,7 @@ def conduct(job: Job, commands: Sequence[str] = ()) -> dict[str, Any]:
         result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
         result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
         result |= _describe(job)
-        origin = {"commands": list(commands), "rescored_from": before["val_set"]["name"] if before else None}
+        origin = {"commands": saved.lines, "rescored_from": before["val_set"]["name"] if before else None}
         evidence = folder.write(EVIDENCE, origin | gather_evidence(lab, chosen, verdict, written))
         folder.check_own(PAGE)
         write_page(folder.path / PAGE, orjson.loads(to_json(result)), evidence)  # as `report` will read it

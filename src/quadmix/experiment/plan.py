@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from quadmix.base.sizes import parse_size
+from quadmix.config.commands import RunConfig
 from quadmix.config.presets import Shape, Training, preset
 from quadmix.errors import QuadmixError
-from quadmix.experiment.settings import Settings
 from quadmix.recipe.budget import check_budget
 
 Window = tuple[float, float]  # the documents whose seeded draw in [0, 1) lies between the two
@@ -34,7 +34,7 @@ _SCALES = {
 }
 
 
-def scale_for(settings: Settings, device: str) -> Scale:
+def scale_for(settings: RunConfig, device: str) -> Scale:
     """It depends on the kind of device alone, so that the number of workers never changes a result."""
     return _SCALES[device, settings.quick]
 
@@ -68,7 +68,7 @@ class Plan:
         return (stop - max(start, self.search_window[1])) / (stop - start)
 
 
-def make_plan(settings: Settings, scale: Scale, documents: int, corpus_tokens: int, vocabulary: int) -> Plan:
+def make_plan(settings: RunConfig, scale: Scale, documents: int, corpus_tokens: int, vocabulary: int) -> Plan:
     budget = round(_DEFAULT_SELECTION * corpus_tokens) if settings.tokens is None else parse_size(settings.tokens)
     check_budget(corpus_tokens, budget, settings.max_repeats)
     if documents < _LEAST_DOCUMENTS or budget < _LEAST_TOKENS:

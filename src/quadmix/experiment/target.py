@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from quadmix.base.names import as_list
+from quadmix.config.commands import RunConfig
 from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import Scale
-from quadmix.experiment.settings import Settings
 from quadmix.search.objective import Objective
 from quadmix.valset.load import load_uncapped, load_valset
 from quadmix.valset.valset import STRATEGIES, ValSet
@@ -28,25 +29,24 @@ class Target:
         return next(iter(self.strategies.values()))
 
 
-def load_target(settings: Settings, scale: Scale) -> Target:
+def load_target(settings: RunConfig, scale: Scale) -> Target:
     options: dict[str, Any] = {
+        **settings.loading(),
         "tokenizer": settings.tokenizer,
-        "eval_bundle": settings.eval_bundle,
         "seed": settings.seed,
-        "source": settings.val_source,
         "strategy": settings.strategy,
-        "columns": settings.val_column,
     }
+    sets = as_list(settings.val_set)
 
     @cache
     def load(cap: int | None, block_size: int) -> ValSet:
-        valset = load_valset(settings.val_set, cap=cap, block_size=block_size, **options)
+        valset = load_valset(sets, cap=cap, block_size=block_size, **options)
         return replace(valset, protected=None, held_out_ids=None)  # a worker's copy stays small
 
     # A proxy is never scored on positions further out than it was trained on.
     names = (settings.proxy or scale.proxy, settings.verdict_proxy or settings.proxy or scale.proxy)
     search_block, verdict_block = (min(settings.block_size, preset(name)[0].context) for name in names)
-    whole, cap = load_uncapped(settings.val_set, **options), settings.num_samples_per_task
+    whole, cap = load_uncapped(sets, **options), settings.num_samples_per_task
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)

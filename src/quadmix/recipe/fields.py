@@ -3,12 +3,11 @@
 import json
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from difflib import get_close_matches
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
-from quadmix.base.messages import listed
+from quadmix.base.messages import listed, nearest
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits, spreadsheet
 
@@ -50,9 +49,8 @@ def as_fields(value: Any, what: str, known: Collection[str] | None = None) -> di
 
 def check_keys(keys: Collection[str], what: str, known: Collection[str]) -> None:
     if unknown := [key for key in keys if key not in known]:
-        nearest = get_close_matches(unknown[0], list(known), 1)
-        remedy = f"Did you mean {nearest[0]!r}?" if nearest else f"Remove it; the keys are {listed(list(known))}."
-        raise QuadmixError(f"{what} has the unknown key {unknown[0]!r}. {remedy}")
+        remedy = nearest(unknown[0], known) or f" Remove it; the keys are {listed(list(known))}."
+        raise QuadmixError(f"{what} has the unknown key {unknown[0]!r}.{remedy}")
 
 
 def as_number(value: Any, what: str) -> float:

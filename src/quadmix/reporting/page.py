@@ -11,7 +11,7 @@ from quadmix.base.sizes import format_size
 from quadmix.config.presets import preset
 from quadmix.io.storage import atomic
 from quadmix.reporting import charts
-from quadmix.reporting.reference import reference_of
+from quadmix.results.display import written_arm
 
 PAGE, EVIDENCE = "report.html", "report.json"
 
@@ -26,7 +26,7 @@ def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"charts": charts, "preset": preset, "reference_of": reference_of}
+    templates.globals |= {"charts": charts, "preset": preset, "written_arm": written_arm}
     templates.filters |= {
         "size": format_size,
         "count_of": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",

@@ -8,14 +8,13 @@ import numpy as np
 
 from quadmix.base.arrays import Floats
 from quadmix.base.names import folded
+from quadmix.config.options import NamedValues
 from quadmix.errors import QuadmixError
-
-NamedValues = Sequence[str] | Mapping[str, float] | str | float | None
 
 _SLACK = 1e-9  # rounding in a sum of shares
 
 
-def named_values(given: NamedValues, names: Sequence[str], default: float, option: str) -> Floats:
+def named_values(given: NamedValues | None, names: Sequence[str], default: float, option: str) -> Floats:
     """One number for each name, from `NAME=VALUE` items. A bare `VALUE` is for every name without its own."""
     pairs: list[tuple[str | None, object]]
     if isinstance(given, Mapping):
@@ -59,7 +58,11 @@ class ShareLimits:
 
     @classmethod
     def parse(
-        cls, min_share: NamedValues, max_share: NamedValues, domains: Sequence[str], capacity: Floats | None = None
+        cls,
+        min_share: NamedValues | None,
+        max_share: NamedValues | None,
+        domains: Sequence[str],
+        capacity: Floats | None = None,
     ) -> "ShareLimits":
         """`capacity` is the largest share that each domain can supply."""
         low = named_values(min_share, domains, 0.0, "--min-share")

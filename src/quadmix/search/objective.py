@@ -10,8 +10,6 @@ from quadmix.errors import QuadmixError
 from quadmix.search.limits import NamedValues, named_values
 from quadmix.valset.valset import ValSet
 
-MEANS = ("documents", "tasks", "categories")
-
 
 @dataclass(frozen=True)
 class Objective:
@@ -19,9 +17,7 @@ class Objective:
     emphasis: NDArray[np.float64]  # [tasks], the user's factor on each
 
     @classmethod
-    def parse(cls, mean: str, task_weight: NamedValues, valset: ValSet) -> "Objective":
-        if mean not in MEANS:
-            raise QuadmixError(f"{mean!r} is not an objective. Choose from {', '.join(MEANS)}.")
+    def parse(cls, mean: str, task_weight: NamedValues | None, valset: ValSet) -> "Objective":
         return cls(mean, named_values(task_weight, valset.tasks, 1.0, "--task-weight"))
 
     def task_weights(self, valset: ValSet) -> NDArray[np.float64]:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Protocol
+from importlib import import_module
+from typing import Protocol, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -52,6 +53,11 @@ class Method(Protocol):
         """The next round's recipes."""
 
     def recommend(self, problem: Problem, measured: Measured, random: np.random.Generator) -> Recommendation: ...
+
+
+def find_method(name: str) -> Method:
+    """A new method is a module in this package, and its name in `config.options.METHODS`."""
+    return cast("Method", import_module(f"quadmix.search.{name}"))
 
 
 def folds(runs: int) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:

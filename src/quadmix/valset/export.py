@@ -39,11 +39,6 @@ FORMATS = {
 }
 
 
-def check_formats(formats: Sequence[str]) -> None:
-    if unknown := [name for name in formats if name not in FORMATS]:
-        raise QuadmixError(f"{unknown[0]!r} is not a format of a validation set. Choose from {', '.join(FORMATS)}.")
-
-
 def export(valset: ValSet, folder: Path, formats: Sequence[str], inputs: Sequence[Path]) -> dict[str, Path]:
     """Write one file per format. Only an earlier export is replaced, and never one of the resolved `inputs`."""
     name = valset.metadata["name"]

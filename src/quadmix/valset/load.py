@@ -18,7 +18,7 @@ from quadmix.valset.download import HubPath, hub_file, hub_listing, parse_hub_ur
 from quadmix.valset.named import FILE_STEMS, core_texts, load_named
 from quadmix.valset.packing import pack
 from quadmix.valset.split import Split, keep_sides
-from quadmix.valset.valset import STRATEGIES, ValSet, offsets_of
+from quadmix.valset.valset import ValSet, offsets_of
 
 
 def load_valset(
@@ -36,11 +36,6 @@ def load_valset(
 ) -> ValSet:
     """Each name is `core`, `openhermes`, a path or a Hub URL. `cap` is per task; None is each set's own, 0 is all."""
     wanted = each_once(names)
-    _check_source(source)
-    if strategy not in (None, *STRATEGIES):
-        raise QuadmixError(f"{strategy!r} is not a loss strategy. Give --strategy {' or '.join(STRATEGIES)}.")
-    if not wanted or block_size < 2 or (cap or 0) < 0:
-        raise QuadmixError("Name a validation set, with a block size of 2 or more and a cap of 0 or more.")
     settings = Settings(load_tokenizer(tokenizer), cap, block_size, seed, columns)
     local = {"core": eval_bundle and Path(eval_bundle), "openhermes": openhermes_file and Path(openhermes_file)}
     sets = []
@@ -69,7 +64,7 @@ def protected_texts(names: Names, **options: Any) -> list[str]:
 
 def stream_protected(names: Names, *, cap: int | None = None, **options: Any) -> Iterator[str]:
     """OpenHermes is training data, so only its sample counts, which a `cap` can enlarge. No other set is capped."""
-    _check_source(source := options.get("source"))
+    source = options.get("source")
     for name in each_once(names):
         if name.lower() == "core":
             yield from core_texts(source, Path(bundle) if (bundle := options.get("eval_bundle")) else None)
@@ -82,11 +77,6 @@ def stream_protected(names: Names, *, cap: int | None = None, **options: Any) ->
                 yield from source_texts(path, options.get("columns"))
         else:
             yield from source_texts(Path(name).expanduser(), options.get("columns"))
-
-
-def _check_source(source: str | None) -> None:
-    if source not in (None, "hub", "local"):
-        raise QuadmixError(f"{source!r} is not a source. Give --val-source hub or local.")
 
 
 def _hub_path(url: str) -> HubPath:

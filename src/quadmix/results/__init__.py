@@ -1,0 +1,225 @@
+"""What each command returns: the JSON object that `--json` prints, whose keys are also typed attributes.
+
+`result.verdict.summary` and `result["verdict"]["summary"]` are the same. A notebook shows what the terminal would.
+"""
+
+from typing import TYPE_CHECKING, Any, get_args, get_origin
+
+
+class Record(dict[str, Any]):
+    if not TYPE_CHECKING:  # so that a type checker knows only the declared fields
+
+        def __getattr__(self, name: str) -> Any:
+            if name not in self:
+                raise AttributeError(f"This {type(self).__name__} has no {name!r}. It has {', '.join(self)}.")
+            declared = (vars(kind).get("__annotations__", {}).get(name) for kind in type(self).__mro__)
+            return _typed(next(filter(None, declared), None), self[name])
+
+    def __dir__(self) -> list[str]:
+        return [*self, *super().__dir__()]
+
+
+def _typed(kind: Any, value: Any) -> Any:
+    if get_origin(kind) is dict:
+        return {key: _typed(get_args(kind)[1], entry) for key, entry in value.items()}
+    if get_origin(kind) is list:
+        return [_typed(get_args(kind)[0], entry) for entry in value]
+    return kind(value) if isinstance(kind, type) and issubclass(kind, Record) else value
+
+
+class Result(Record):
+    def _repr_html_(self) -> str:
+        from quadmix.results.display import to_html
+
+        return to_html(self)
+
+
+class Gain(Record):
+    """In nats, with its 95% interval."""
+
+    gain: float
+    low: float
+    high: float
+
+
+class Arm(Gain):
+    """The gain is the recommendation's over this arm, so the recommendation itself has none."""
+
+    loss: float
+    seeds: list[float]
+    tasks: dict[str, float]
+    categories: dict[str, float]
+    proxies: list[str]
+
+
+class Verdict(Record):
+    summary: str
+    beats_baselines: bool
+    chosen: str
+    against: str
+    comparisons: dict[str, Gain]  # the chosen arm's gain over each other
+    arms: dict[str, Arm]
+    documents: int
+    unseen_share: float
+    diverged: dict[str, int]
+
+
+class Decontamination(Record):
+    checked: bool
+    targets: list[str]
+
+
+class DomainCounts(Record):
+    documents_before: int
+    tokens_before: int
+    documents_after: int
+    tokens_after: int
+
+
+class DomainShares(DomainCounts):
+    share_before: float
+    share_after: float
+
+
+class RunResult(Result):
+    """A dry run has the first five fields only, and a finished run has all but `estimate`."""
+
+    estimate: dict[str, Any]
+    plan: dict[str, Any]
+    corpus: dict[str, Any]
+    val_set: dict[str, Any]
+    decontamination: Decontamination
+    dataset: str
+    recipe: str
+    report: str
+    held_out_ids: str
+    documents: int
+    tokens: int
+    verdict: Verdict
+    domains: dict[str, DomainShares]
+    search: dict[str, Any]
+    quadmix_run: int
+
+
+class DemoResult(RunResult):
+    pass
+
+
+class Manifest(Result):
+    path: str
+    version: int
+    quadmix: str
+    key: str
+    seed: int
+    documents: int
+    empty: int
+    skipped_shards: list[dict[str, str]]
+    inputs: list[Any]
+    files: list[dict[str, Any]]
+
+
+class SampleResult(Manifest):
+    format: str
+    tokenizer: str
+    end_of_text: int  # in formats of tokens
+    budget: int | None
+    tokens: int
+    domains: dict[str, DomainCounts]
+    missing_scores: dict[str, int]
+    decontamination: Decontamination
+    contaminated: int
+    recipe: dict[str, Any]
+
+
+class AnnotateResult(Manifest):
+    kind: str
+    annotators: list[dict[str, Any]]
+    text: str
+    domain: str | None
+    quality: list[str]
+    run_options: dict[str, Any]  # the keywords for `run`
+    flags: str
+    text_bytes: int
+    domains: dict[str, int]
+
+
+class InspectResult(Result):
+    shards: int
+    skipped_shards: list[dict[str, str]]
+    documents: int
+    empty_documents: int
+    tokens: int
+    tokenizer: str
+    columns: list[dict[str, Any]]
+    domains: dict[str, dict[str, Any]]
+    scores: dict[str, dict[str, Any]]
+    flags: str
+    guessed: bool
+
+
+class ItemCounts(Record):
+    documents: int
+    held_out: int
+    tokens: int
+    scored_tokens: int
+    scored_share: float
+
+
+class ValsetResult(Result, ItemCounts):
+    path: str
+    name: str
+    source: str
+    tokenizer: str
+    strategy: str
+    block_size: int
+    dropped: int
+    cut: int
+    tasks: dict[str, ItemCounts]
+    categories: dict[str, ItemCounts]
+    faults: list[dict[str, Any]]
+    examples: list[dict[str, str]]  # from `valset_info`
+    files: dict[str, str]  # from `build_valset`
+    card: str | None
+
+
+class Loss(Record):
+    loss: float | None  # none between different tokenizers
+    standard_error: float | None
+    bits_per_byte: float
+    bits_per_byte_standard_error: float | None
+    documents: int
+
+
+class Losses(Loss):
+    """A model's, with `val_loss` in place of `loss`; or its difference from the `baseline` model."""
+
+    model: str
+    baseline: str
+    tokenizer: str
+    val_loss: float
+    scored_tokens: int
+    tasks: dict[str, Loss]
+    categories: dict[str, Loss]
+
+
+class ScoreResult(Result, Losses):
+    val_set: str
+    strategy: str
+    block_size: int
+    part: str
+    faults: list[dict[str, Any]]
+    per_document: str | None
+    models: list[Losses]
+    differences: list[Losses]
+
+
+class FitResult(Result):
+    runs: int
+    mixture: dict[str, float]
+    domains: dict[str, dict[str, float]]
+    losses: dict[str, dict[str, Any]]
+    objective: dict[str, Any]
+    best_run: dict[str, Any]
+    nearest_run: dict[str, Any]
+    notes: list[str]
+    files: dict[str, str]  # with `output`

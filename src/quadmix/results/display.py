@@ -1,0 +1,254 @@
+"""Each result as lines and tables, for the terminal and for notebooks. Users' text is never read as markup."""
+
+import io
+import shlex
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import timedelta
+from functools import singledispatch
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from quadmix import results
+from quadmix.base.messages import listed, printable
+from quadmix.base.sizes import format_size
+
+Parts = Iterator[str | Table]
+_ROWS_SHOWN = 60
+_AFTER_DEMO = """
+To try it on your own text:
+  quadmix annotate YOUR_CORPUS --val-set core -o annotated
+  quadmix run annotated --domain cluster --quality target_similarity --quality word_share --quick -o run"""
+
+
+def print_result(result: results.Result, **settings: Any) -> Console:
+    console = Console(markup=False, emoji=False, highlight=False, **settings)
+    for part in _parts(result):
+        console.print(printable(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+    return console
+
+
+def to_html(result: results.Result) -> str:
+    console = print_result(result, record=True, file=io.StringIO(), width=120, force_jupyter=False)
+    return console.export_html(inline_styles=True, code_format='<pre style="white-space:pre-wrap">{code}</pre>')
+
+
+def written_arm(verdict: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
+    """The arm that the others are measured against, and its gain over each. A version 1 run has no comparisons."""
+    if "comparisons" in verdict:
+        return verdict["chosen"], verdict["comparisons"]
+    return "recommended", {name: arm for name, arm in verdict["arms"].items() if "gain" in arm}
+
+
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    """The first column is a name; the others are figures."""
+    table = Table(title=printable(title), title_justify="left", box=box.SIMPLE_HEAD)
+    for number, name in enumerate(header):
+        table.add_column(printable(name), justify="right" if number else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    return table
+
+
+def _first_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> Parts:
+    if rows:
+        more = f" ({_ROWS_SHOWN} of {len(rows):,}; --json has all)" * (len(rows) > _ROWS_SHOWN)
+        yield _table(title + more, header, rows[:_ROWS_SHOWN])
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "–" if value is None else format(value, form)
+
+
+def _estimate(value: float | None, error: float | None, sign: str) -> str:
+    return "" if value is None else f"{value:{sign}.4f}" + ("" if error is None else f" ± {error:.4f}")
+
+
+@singledispatch
+def _parts(result: results.Result) -> Parts:
+    raise NotImplementedError(type(result))
+
+
+@_parts.register
+def _run(result: results.RunResult) -> Parts:
+    yield from _dry_run(result) if "estimate" in result else (result.verdict.summary, "", *_run_details(result))
+
+
+@_parts.register
+def _demo(result: results.DemoResult) -> Parts:
+    yield from (*_run_details(result), "", result.verdict.summary, *_AFTER_DEMO.splitlines())
+
+
+def _run_details(result: results.RunResult) -> Parts:
+    verdict, search, plan = result.verdict, result.search, result.plan
+    reference, gains = written_arm(verdict)
+    cells = {name: (f"{g['gain']:+.3f}", f"{g['low']:+.3f} to {g['high']:+.3f}") for name, g in gains.items()}
+    yield _table(
+        f"Held-out loss: {verdict.documents:,} items, {plan['verdict_seeds']} seeds, {plan['verdict_proxy']} proxy",
+        ("Selection", "Loss", f"Above {reference}", "95% interval"),
+        [(name, f"{arm.loss:.3f}", *cells.get(name, ())) for name, arm in verdict.arms.items()],
+    )
+    shares = [(name, f"{row.share_before:.1%}", f"{row.share_after:.1%}") for name, row in result.domains.items()]
+    yield _table("Share of tokens", ("Domain", "Corpus", "Dataset"), shares)
+    yield "Spread across recipes / noise across seeds (near 1 tells nothing apart):"
+    for strategy, row in search["signal_and_noise"].items():
+        yield f"  {strategy:<13}{row['spread']:.3f} / {row['noise']:.3f} = {_figure(row['ratio'], '.1f')}"
+    if (fit := search["cross_validation"]["spearman"]) is not None:
+        yield f"The fit ranks proxies that it has not seen at Spearman {fit:.2f}."
+    if (unseen := verdict.unseen_share) < 0.999:
+        yield f"The search had seen {1 - unseen:.0%} of the verdict's documents; --proxy-tokens is that large."
+    yield "A small proxy's loss is evidence about a large model, not proof."
+    yield f"The search used this set's items. For a clean final evaluation, use those in {result.held_out_ids}"
+    yield ""
+    yield f"Dataset: {result.dataset} ({result.documents:,} documents, {result.tokens:,} tokens)"
+    yield from (f"Recipe:  {result.recipe}", f"Report:  {result.report}")
+
+
+def _dry_run(result: results.RunResult) -> Parts:
+    plan, valset, cost = result.plan, result.val_set, result.estimate
+    yield f"Output:   {format_size(plan['tokens'])} of {format_size(result.corpus['tokens'])} tokens"
+    yield f"Target:   {valset['name']}, {valset['search_documents']:,} items, {valset['held_out_documents']:,} held out"
+    yield (
+        f"Search:   {plan['method']}, {plan['proxies']} {plan['search_proxy']} proxies of "
+        f"{format_size(plan['proxy_tokens'])} tokens, from {plan['pool_share']:.3g} of the corpus"
+    )
+    yield f"Verdict:  {plan['verdict_proxy']} proxies on {plan['verdict_seeds']} seeds"
+    time = timedelta(seconds=cost["seconds"])
+    yield f"Training: about {time} for {cost['trainings']} proxies, {cost['at_once']} at once on {plan['device']}"
+    yield "Disk:     " + ", ".join(f"{name} {size / 1e9:.3g} GB" for name, size in cost["disk_bytes"].items())
+
+
+@_parts.register
+def _sample(result: results.SampleResult) -> Parts:
+    def cells(tokens: int, total: int) -> tuple[str, str]:
+        return format_size(tokens), f"{tokens / total:.1%}"
+
+    before = sum(row.tokens_before for row in result.domains.values())
+    rows = [
+        (name, *cells(row.tokens_before, before), *cells(row.tokens_after, result.tokens))
+        for name, row in result.domains.items()
+    ]
+    yield _table("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
+    if targets := result.decontamination.targets:
+        yield f"Left out for overlapping {listed(targets)}: {result.contaminated:,} documents"
+    else:
+        yield "Overlap with benchmarks was not checked. --val-set names a set to keep out."
+    yield f"{result.documents:,} documents and {result.tokens:,} tokens, as {result.format}, in {result.path}"
+
+
+@_parts.register
+def _annotate(result: results.AnnotateResult) -> Parts:
+    if domains := result.domains:
+        rows = [(name, f"{count:,}", f"{count / sum(domains.values()):.1%}") for name, count in domains.items()]
+        yield _table("Documents by domain", ("Domain", "Documents", "Share"), rows)
+    empty = f", of which {result.empty:,} have no text," if result.empty else ""
+    yield f"{result.documents:,} documents{empty} are in {result.path}. Next:"
+    yield f"quadmix run {shlex.quote(result.path)} {result.flags} -o RUN"
+
+
+@_parts.register
+def _inspect(result: results.InspectResult) -> Parts:
+    columns = [
+        (entry["name"], entry["type"], f"{entry['null_share']:.0%}", entry["distinct"] or "", entry["could_be"] or "")
+        for entry in result.columns
+    ]
+    yield from _first_rows("Columns, from the first rows", ("Column", "Type", "Null", "Distinct", "Could be"), columns)
+    for entry in [entry for entry in result.columns if entry["lacking_shards"]][:_ROWS_SHOWN]:
+        count, example = f"{entry['lacking_shards']:,} of {result.shards:,}", entry["lacking_example"]
+        yield f"{count} shards lack the column {entry['name']!r}, such as {example}."
+    domains = [
+        (name, f"{entry['documents']:,}", format_size(entry["tokens"]), f"{entry['share']:.1%}")
+        for name, entry in sorted(result.domains.items(), key=lambda item: -item[1]["tokens"])
+    ]
+    yield from _first_rows("Domains", ("Domain", "Documents", "Tokens", "Share"), domains)
+    scores = [
+        (
+            name + ":low" * (entry["better"] == "low"),
+            *(_figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
+            _figure(entry["largest_tie"], ".0%"),
+            f"{entry['missing']:,}",
+        )
+        for name, entry in result.scores.items()
+    ]
+    yield from _first_rows("Scores", ("Score", "1%", "Median", "99%", "Largest tie", "Missing"), scores)
+    yield f"Shards: {result.shards:,}. Documents: {result.documents:,}. Tokens: {result.tokens:,}."
+    if not scores:
+        yield "No score column was named or found, so a recipe can only weigh domains. Give one with --quality."
+    if result.flags:
+        yield f"Flags{' (a guess from the columns; add :low to a score where lower is better)' * result.guessed}:"
+        yield f"  {result.flags}"
+
+
+@_parts.register
+def _valset(result: results.ValsetResult) -> Parts:
+    def row(name: str, part: results.ItemCounts) -> list[str]:
+        counts = (f"{count:,}" for count in (part.documents, part.held_out, part.tokens, part.scored_tokens))
+        return [name, *counts, f"{part.scored_share:.1%}"]
+
+    header = ["Docs", "Held out", "Tokens", "Scored", "Share"]
+    groups = result.categories if list(result.categories) != list(result.tasks) else {}
+    yield _table("", ["Task", *header], [row(*task) for task in result.tasks.items()])
+    yield _table("", ["Category", *header], [*(row(*group) for group in groups.items()), row("All", result)])
+    if result.get("examples"):
+        yield from (*(f"{example['id']}: {example['text']}" for example in result.examples), "")
+    yield f"Source: {result.source}"
+    yield f"Tokenizer: {result.tokenizer}; block size {result.block_size}; {result.strategy} loss"
+    yield from (f"Fault: {fault['message']}" for fault in result.faults)
+    yield from (f"Wrote {path}" for path in (*result.get("files", {}).values(), result.get("card")) if path)
+
+
+@_parts.register
+def _score(result: results.ScoreResult) -> Parts:
+    def row(name: str, part: results.Loss, sign: str) -> list[str]:
+        loss = _estimate(part.get("val_loss", part.get("loss")), part.standard_error, sign)
+        return [
+            name,
+            f"{part.documents:,}",
+            loss,
+            _estimate(part.bits_per_byte, part.bits_per_byte_standard_error, sign),
+        ]
+
+    for each in (*result.models, *result.differences):
+        title, sign = (f"{each.model} less {each.baseline}", "+") if "baseline" in each else (each.model, "")
+        rows = [row(*task, sign) for task in each.tasks.items()]
+        if list(each.categories) != list(each.tasks):
+            rows += [[""], *(row(*category, sign) for category in each.categories.items())]
+        yield _table(title, ["Task", "Docs", "Loss (nats)", "Bits per byte"], [*rows, [""], row("All", each, sign)])
+    yield "± is one standard error. Lower is better."
+    if any(difference.loss is None for difference in result.differences):
+        yield "Models with different tokenizers compare only in bits per byte."
+
+
+@_parts.register
+def _fit(result: results.FitResult) -> Parts:
+    objective, best_run, nearest = result.objective, result.best_run, result.nearest_run
+    fits = [
+        [task, _figure(fit["spearman"], ".3f"), _figure(fit["r2"], ".3f"), _figure(fit["rmse"], ".3g")]
+        for task, fit in [*result.losses.items(), ("weighted mean", objective)]
+    ]
+    yield _table(f"Cross-validated fit on {result.runs} runs", ["Loss", "Spearman", "R²", "RMSE"], fits)
+    shares = [
+        [
+            domain,
+            *(f"{100 * row[key]:.1f}" for key in ("share", "mean_share", "best_run_share")),
+            f"{100 * row['least_measured']:.1f}–{100 * row['most_measured']:.1f}",
+        ]
+        for domain, row in result.domains.items()
+    ]
+    title = "The best mixture beside the measured runs, in % of tokens"
+    yield _table(title, ["Domain", "Share", "Mean", "Best run", "Range"], shares)
+    yield (
+        f"Predicted loss: {objective['predicted']:.4f} for the best mixture, {objective['predicted_at_mean']:.4f} for "
+        f"the mean, {best_run['predicted']:.4f} for the best run ({best_run['id']!r}, measured "
+        f"{_figure(best_run['measured'], '.4f')}{'' if best_run['within_limits'] else ', outside the limits'})."
+    )
+    yield (
+        f"The best mixture is a prediction: train it once before a large run. It differs from the nearest run "
+        f"({nearest['id']!r}) in {nearest['distance']:.0%} of its tokens; runs usually differ from their nearest in "
+        f"{nearest['usual_distance']:.0%}."
+    )
+    yield from (f"Note: {note}" for note in result.notes)
+    if "files" in result:
+        yield f"Wrote {', '.join(result.files.values())}"
