@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from quadmix.config.options import FORMATS
 from quadmix.dataset import folder, shards, write
-from quadmix.dataset.formats import FORMATS
 from quadmix.errors import QuadmixError
 from quadmix.recipe import streaming
 

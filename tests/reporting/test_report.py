@@ -14,10 +14,11 @@ import pytest
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import command_line
 from quadmix.errors import QuadmixError
 from quadmix.recipe.equations import sampling_curve
 from quadmix.reporting.charts import Axis, curve_points
-from quadmix.reporting.command import command_line
 from quadmix.reporting.gains import gains_by_group, rivals_of
 from quadmix.search.verdict import judge
 from quadmix.valset.valset import ValSet
@@ -143,10 +144,12 @@ def test_the_printed_command_reproduces_the_run(finished, evidence, tmp_path):
 def test_a_command_survives_the_shell(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     given = {"quality": ["a b", "$(c)"], "text": None, "seed": 0, "decontaminate": False, "min_share": {"it's": 0.1}}
-    script = 'quadmix() { printf "%s\\n" "$PWD" "$@"; }\n' + command_line("run", ["-*.jsonl"], given)
+    config = RunConfig.load(given | {"corpus": "-*.jsonl", "output": "-x"})
+    script = 'quadmix() { printf "%s\\n" "$PWD" "$@"; }\n' + command_line("run", config)
     words = subprocess.run(["sh", "-c", script], cwd="/", capture_output=True, text=True).stdout.splitlines()
     assert "|".join(words) == (
-        f"{tmp_path}|run|./-*.jsonl|--quality|a b|--quality|$(c)|--seed|0|--no-decontaminate|--min-share|it's=0.1"
+        f"{tmp_path}|run|./-*.jsonl|--output=-x|--seed|0|--quality|a b|--quality|$(c)|--no-decontaminate|"
+        "--min-share|it's=0.1"
     )
 
 

@@ -175,7 +175,7 @@ def option_texts(query: str, choices: list[str]) -> list[str] | None:
 
 def option_list(value: Any, name: str) -> tuple[list[str], list[str]]:
     """The options' texts, and their own labels where they have any."""
-    labels = []
+    labels: Any = []
     if isinstance(value, dict) and "text" in value:  # ARC's and CommonsenseQA's layout on the Hub
         labels, value = value.get("label") or [], value["text"]
     elif isinstance(value, dict):  # by label; Parquet fills in those that only other rows have
