@@ -11,9 +11,9 @@ from benchmarks.harness import Row, seconds
 from benchmarks.plain import selection as plain
 from quadmix.corpus.table import DocumentTable
 from quadmix.execution import open_executor
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.streaming import select_corpus
+from quadmix.selection.in_memory import Documents
+from quadmix.selection.streaming import select_corpus
 
 
 def synthetic_table(documents: int, domains: int = 22, seed: int = 0) -> DocumentTable:

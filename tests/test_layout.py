@@ -5,8 +5,8 @@ from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "quadmix"
 # As in docs/architecture.md. A stage imports only earlier ones, and the modules at the top, which import no stage.
-STAGES = """base config results io execution overlap valset corpus recipe dataset annotators proxy evaluate search
-mixtures reporting experiment api"""
+STAGES = """base config results io execution overlap valset corpus recipe selection dataset annotators proxy
+evaluate search mixtures reporting experiment api"""
 
 
 def test_imports_follow_the_pipeline():

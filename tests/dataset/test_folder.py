@@ -10,7 +10,7 @@ import pytest
 from quadmix.config.options import FORMATS
 from quadmix.dataset import folder, shards, write
 from quadmix.errors import QuadmixError
-from quadmix.recipe import streaming
+from quadmix.selection import streaming
 
 pytestmark = pytest.mark.usefixtures("many_shards")
 

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.selection import paper_recipe, synthetic_table
 from quadmix.recipe.budget import TOLERANCE, UnreachableBudget, check_budget
-from quadmix.recipe.documents import Documents
+from quadmix.selection.in_memory import Documents
 from tests.recipe.tables import messy_table, recipe_for, table_of, wide_recipe
 
 

@@ -5,10 +5,10 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.plain import selection as plain
-from quadmix.recipe import documents
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import merge, tie_breaks
-from quadmix.recipe.keys import needs_64_bits
+from quadmix.selection import in_memory as documents
+from quadmix.selection.in_memory import Documents
+from quadmix.selection.keys import needs_64_bits
 from tests.recipe.tables import recipe_for, table_of
 from tests.recipe.test_streaming import select, sort_in_runs_of
 

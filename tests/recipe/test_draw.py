@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from quadmix.recipe.draw import draw_copies
+from quadmix.selection.sampling import draw_copies
 from tests.recipe.tables import messy_table
 
 

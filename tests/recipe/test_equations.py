@@ -6,8 +6,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from benchmarks.plain import selection as plain
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import sampling_curve
+from quadmix.selection.in_memory import Documents
 from tests.recipe.tables import messy_table, recipe_for, table_of, wide_recipe
 
 NAN = np.nan

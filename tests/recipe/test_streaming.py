@@ -7,11 +7,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from benchmarks.plain import selection as plain
 from benchmarks.selection import InMemoryParts, paper_recipe, synthetic_table
 from quadmix.execution import open_executor
-from quadmix.recipe import streaming
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import tie_breaks
-from quadmix.recipe.order import stable_order
-from quadmix.recipe.runs import Buckets
+from quadmix.selection import streaming
+from quadmix.selection.external_sort import Buckets
+from quadmix.selection.in_memory import Documents
+from quadmix.selection.sorting import stable_order
 from tests.recipe.tables import messy_table, recipe_for, table_of, wide_recipe
 
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 
 from quadmix.corpus.table import DocumentTable
-from quadmix.recipe.documents import Documents
 from quadmix.search.counts import CountModel
 from quadmix.search.limits import ShareLimits
 from quadmix.search.objective import Objective
 from quadmix.search.problem import Problem
 from quadmix.search.space import Space
+from quadmix.selection.in_memory import Documents
 from quadmix.valset.valset import ValSet
 
 DOMAINS, CRITERIA, VOCABULARY = ("large", "middle", "small"), ("first", "second"), 3000

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from quadmix.corpus.index import CorpusIndex
-from quadmix.recipe.budget import Ladder, UnreachableBudget, fit_budget
+from quadmix.recipe.budget import SortedRanks, UnreachableBudget, fit_budget
 from quadmix.recipe.recipe import Recipe, places
 
 _RANKS = np.geomspace(1e-6, 1, 2000)  # stand in for a domain's own ranks, which are running shares of its tokens
@@ -20,7 +20,7 @@ def match_corpus(recipe: Recipe, index: CorpusIndex, tokens: int | None) -> Reci
     if tokens and recipe.other_domains == "random" and rows.min() < 0 <= rows.max():
         count = len(recipe.domains)
         sizes = np.bincount(rows[rows >= 0], index.domain_tokens[rows >= 0], count).astype(np.int64)
-        ladder = Ladder(np.tile(_RANKS, count), np.arange(count + 1) * len(_RANKS), sizes)
+        ladder = SortedRanks(np.tile(_RANKS, count), np.arange(count + 1) * len(_RANKS), sizes)
         with suppress(UnreachableBudget):  # the others then make up what the named ones cannot give
             recipe = fit_budget(recipe, max(1, round(tokens * (sizes.sum() / index.domain_tokens.sum()))), ladder)
     return recipe.match(index.domains, index.criteria, index.domain_tokens)

@@ -23,7 +23,7 @@ from quadmix.dataset.shuffle import Layout, Piece, gather, is_whole, scatter
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.recipe.equations import expected_copies
-from quadmix.recipe.streaming import Selection
+from quadmix.selection.streaming import Selection
 
 _BYTES_PER_FIELD = 16  # a guess, for sizing buckets
 _BYTES_PER_READER = 8 << 20

@@ -21,7 +21,7 @@ from quadmix.execution import Executor
 from quadmix.io.storage import fingerprint, write_json
 from quadmix.recipe.budget import check_budget
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.streaming import Selection, select_corpus
+from quadmix.selection.streaming import Selection, select_corpus
 from quadmix.tokenizer import load_tokenizer
 
 _NOTABLE_MISS = 0.01

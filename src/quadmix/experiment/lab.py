@@ -21,7 +21,6 @@ from quadmix.experiment.plan import Plan, Proxy, Window
 from quadmix.experiment.target import Target
 from quadmix.experiment.trials import Trial, are_sound, run_trials, too_many_diverged
 from quadmix.io.storage import fingerprint, read_json
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.agreement import agreement
 from quadmix.search.baselines import baselines
@@ -31,6 +30,7 @@ from quadmix.search.objective import task_losses
 from quadmix.search.problem import Measured, Problem, find_method
 from quadmix.search.space import Space
 from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED, check_held_out, judge
+from quadmix.selection.in_memory import Documents
 
 _SCREEN_TOKENS = 200_000_000  # of the pool, for the count model
 _SEED_ATTEMPTS = 4  # at each of the verdict's seeds

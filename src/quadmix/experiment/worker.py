@@ -21,7 +21,7 @@ from quadmix.proxy.model import Llama
 from quadmix.proxy.stream import draw_stream
 from quadmix.proxy.train import batch_rows, train
 from quadmix.recipe.budget import UnreachableBudget
-from quadmix.recipe.documents import Documents
+from quadmix.selection.in_memory import Documents
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.losses import document_losses
 from quadmix.valset.store import read_valset

@@ -22,7 +22,7 @@ class UnreachableBudget(QuadmixError):
 
 
 @dataclass(frozen=True)
-class Ladder:
+class SortedRanks:
     """Each domain's ranks in rising order. A rung is one document, or a thin slice of a large domain."""
 
     ranks: NDArray[np.float64]  # [rungs]
@@ -40,7 +40,7 @@ def check_budget(corpus_tokens: int, tokens: int, max_repeats: float) -> None:
         )
 
 
-def fit_budget(recipe: Recipe, tokens: int, ladder: Ladder) -> Recipe:
+def fit_budget(recipe: Recipe, tokens: int, ladder: SortedRanks) -> Recipe:
     """The recipe whose expected size is `tokens`. One factor does it; where none can, ε moves on its own."""
     check_budget(int(ladder.domain_tokens.sum()), tokens, recipe.max_repeats)
     corpus = (ladder.ranks, ladder.offsets, ladder.domain_tokens, recipe.max_repeats)

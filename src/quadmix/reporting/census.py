@@ -15,7 +15,7 @@ from quadmix.base.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
 from quadmix.execution import Executor
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.streaming import Selection, select_corpus
+from quadmix.selection.streaming import Selection, select_corpus
 
 _MANY_COPIES = 5  # this many and more are counted together
 _EXAMPLE_DOMAINS, _EXAMPLE_CHARACTERS = 30, 500

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.space import Space
+from quadmix.selection.in_memory import Documents
 
 
 def baselines(space: Space, documents: Documents) -> dict[str, Recipe]:

@@ -11,9 +11,9 @@ from scipy.sparse import csr_array
 
 from quadmix.base.arrays import Floats
 from quadmix.recipe.budget import UnreachableBudget
-from quadmix.recipe.documents import Documents
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
+from quadmix.selection.in_memory import Documents
 from quadmix.valset.valset import ValSet
 
 _SMOOTHING = 0.3  # added to each token's count

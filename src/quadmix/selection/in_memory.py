@@ -9,11 +9,11 @@ from numba import njit
 from numpy.typing import NDArray
 
 from quadmix.corpus.table import DocumentTable
-from quadmix.recipe.budget import Ladder, fit_budget, reach
+from quadmix.recipe.budget import SortedRanks, fit_budget, reach
 from quadmix.recipe.equations import expected_copies, merge, tie_breaks
-from quadmix.recipe.keys import needs_64_bits, score_keys
-from quadmix.recipe.order import PLACE, doubled_mid_ranks, sorted_with_places
 from quadmix.recipe.recipe import Recipe
+from quadmix.selection.keys import needs_64_bits, score_keys
+from quadmix.selection.sorting import PLACE, doubled_mid_ranks, sorted_with_places
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
 _FLOAT32_DOCUMENTS = 2**24  # with fewer, float32 tells all percentiles apart
@@ -51,7 +51,7 @@ class Documents:
         """The share of its domain's tokens in documents at least as good, for each document."""
         return self.ranking(weights)[0]
 
-    def ranking(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], Ladder]:
+    def ranking(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], SortedRanks]:
         """The ranks by document, and sorted by domain."""
         weights = np.broadcast_to(weights, (len(self.domains), len(self.criteria))).astype(np.float64, order="C")
         documents, ladder = self._rank(weights, np.ones(len(self.domains)))
@@ -71,12 +71,12 @@ class Documents:
         fitted, documents, ladder = self._fit(recipe, tokens)
         return fitted, self._copies(fitted, documents, ladder)
 
-    def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], Ladder]:
+    def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], SortedRanks]:
         recipe = recipe.match(self.domains, self.criteria)
         documents, ladder = self._rank(recipe.weights, reach(recipe, tokens, self.domain_tokens, self._longest))
         return fit_budget(recipe, tokens, ladder), documents, ladder
 
-    def _rank(self, weights: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[NDArray[np.uint32], Ladder]:
+    def _rank(self, weights: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[NDArray[np.uint32], SortedRanks]:
         """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
         place, by_place = self._tie_order
         shortfall = merge(self.percentiles, self.domain, weights)
@@ -85,9 +85,9 @@ class Documents:
         for start, stop in pairwise(offsets.tolist()):
             keys[start:stop].sort()
         documents, ranks = _accumulate(keys, offsets, by_place, self.domain_tokens)
-        return documents, Ladder(ranks, offsets, self.domain_tokens)
+        return documents, SortedRanks(ranks, offsets, self.domain_tokens)
 
-    def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: Ladder) -> NDArray[np.float64]:
+    def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: SortedRanks) -> NDArray[np.float64]:
         copies = _by_domain(np.minimum(recipe.floor, recipe.max_repeats), self.domain, np.empty(len(self)))
         domain = np.repeat(np.arange(len(self.domains), dtype=np.int32), np.diff(ladder.offsets))
         copies[documents] = expected_copies(ladder.ranks, domain, recipe.curves, recipe.max_repeats)

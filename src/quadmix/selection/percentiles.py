@@ -8,10 +8,10 @@ from numba import njit
 from numpy.typing import NDArray
 
 from quadmix.execution import Executor
-from quadmix.recipe import runs
-from quadmix.recipe.keys import needs_64_bits, score_keys
-from quadmix.recipe.order import doubled_mid_ranks
-from quadmix.recipe.runs import Buckets, Column, Plan
+from quadmix.selection import external_sort as runs
+from quadmix.selection.external_sort import Buckets, Column, Plan
+from quadmix.selection.keys import needs_64_bits, score_keys
+from quadmix.selection.sorting import doubled_mid_ranks
 
 _BLOCK = 2048  # keys that stay in the first cache while they meet every edge
 

@@ -9,12 +9,12 @@ from numba import njit
 from numpy.typing import NDArray
 
 from quadmix.execution import Executor
-from quadmix.recipe import runs
-from quadmix.recipe.budget import Ladder
+from quadmix.recipe.budget import SortedRanks
 from quadmix.recipe.equations import TIE_BITS, merge, tie_breaks
-from quadmix.recipe.order import stable_order
-from quadmix.recipe.percentiles import Percentiles, store_percentiles
-from quadmix.recipe.runs import Buckets, Column, Plan
+from quadmix.selection import external_sort as runs
+from quadmix.selection.external_sort import Buckets, Column, Plan
+from quadmix.selection.percentiles import Percentiles, store_percentiles
+from quadmix.selection.sorting import stable_order
 
 _DOMAIN_SHIFT = 32 + TIE_BITS  # a sort key is the domain, the shortfall and the tie-break
 _RUNG_SHIFT = 52 - 13  # ranks that agree in 13 bits share a rung of the ladder
@@ -24,7 +24,7 @@ _TOKENS_AT, _ORDER_AT = 8, 12  # a run holds its sorted keys, their tokens and t
 @dataclass(frozen=True)
 class Ranking:
     buckets: Buckets
-    ladder: Ladder
+    ladder: SortedRanks
 
 
 def rank_corpus(plan: Plan, executor: Executor, weights: NDArray[np.float64], seed: int) -> Ranking:
@@ -40,7 +40,7 @@ def rank_corpus(plan: Plan, executor: Executor, weights: NDArray[np.float64], se
     buckets = Buckets(column, np.array(bounds))
     jobs = list(enumerate(np.sum(tokens, axis=0)[:-1].tolist()))
     rungs, counts = zip(*executor.map(partial(_rank_bucket, buckets, totals), jobs), strict=True)
-    return Ranking(buckets, Ladder(np.concatenate(rungs), np.append(0, np.cumsum(sum(counts))), totals))
+    return Ranking(buckets, SortedRanks(np.concatenate(rungs), np.append(0, np.cumsum(sum(counts))), totals))
 
 
 def ranks_of(buckets: Buckets, run: int) -> NDArray[np.float64]:

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from quadmix.execution import Executor
 from quadmix.io.storage import remove_tree
 from quadmix.recipe.budget import fit_budget
-from quadmix.recipe.draw import draw_copies, settle
 from quadmix.recipe.equations import expected_copies
-from quadmix.recipe.ranking import rank_corpus, ranks_of
 from quadmix.recipe.recipe import Recipe
-from quadmix.recipe.runs import Buckets, Parts, Plan, load, save
+from quadmix.selection.external_sort import Buckets, Parts, Plan, load, save
+from quadmix.selection.ranking import rank_corpus, ranks_of
+from quadmix.selection.sampling import draw_copies, settle
 
 RUN_DOCUMENTS = 1 << 19  # that a worker sorts at once
 _SLICE_DOCUMENTS = 4096  # the least that one run should add to one bucket, on average
