@@ -1,4 +1,8 @@
-"""The index of a corpus: every document's domain, scores and token count, cached shard by shard."""
+"""The index of a corpus: every document's domain, scores and token count, without its text.
+
+Shards are scanned in parallel and cached one by one, so only new or changed shards are read. Memory holds only totals
+per domain and a list of parts; a part's documents are loaded from the cache when they are asked for.
+"""
 
 import base64
 import hashlib
@@ -43,8 +47,8 @@ class Part:
     mark: Mark
     last: bool  # of its shard
     stem: Path  # of the shard's cached files
-    batch: int  # its place among the shard's parts
-    identity: int  # the shard's, from which its documents' keys follow
+    batch: int  # its index among the shard's parts
+    identity: int  # a hash of the shard, from which its documents' keys are derived
     overlaps: Path | None  # the shard's contaminated documents, if it has any
 
     @property
@@ -93,8 +97,8 @@ class CorpusIndex:
         row = np.flatnonzero(kept) + part.start
         chosen = slice(None) if len(row) == len(kept) else kept
         scores = np.empty((len(row), len(stored)), np.float64)
-        for place, criterion in enumerate(self.spec.quality):
-            scores[:, place] = 0 - stored[place][chosen] if criterion.low else stored[place][chosen]
+        for number, criterion in enumerate(self.spec.quality):
+            scores[:, number] = 0 - stored[number][chosen] if criterion.low else stored[number][chosen]
         numbers = {name: number for number, name in enumerate(self.domains)}
         local = [numbers.get(name, -1) for name in read_json(part.stem.with_suffix(".json"))["domains"]]
         return DocumentTable(
@@ -135,11 +139,11 @@ def _read(
 def index_corpus(
     spec: CorpusSpec, executor: Executor, *, tokenizer: str = defaults.TOKENIZER, avoid: Sequence[str] = ()
 ) -> CorpusIndex:
-    """Index the shards that the cache lacks. Documents that share a long run of words with `avoid` are left out."""
-    jobs = _plan(spec, tokenizer, avoid)
+    """Index the shards that the cache lacks. Documents that share a long n-gram with `avoid` are left out."""
+    jobs = _scan_jobs(spec, tokenizer, avoid)
     waiting = [job for job in jobs if not job.done]
-    if waiting and (runs := waiting[0].runs) and not holds_array(runs):
-        save_runs(runs, collect_runs(avoid))
+    if waiting and (ngrams := waiting[0].ngrams) and not holds_array(ngrams):
+        save_runs(ngrams, collect_runs(avoid))
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
     scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])
     pending, summaries = {job.stem for job in waiting}, []
@@ -152,11 +156,11 @@ def index_corpus(
             if len(summaries) == min(_SHARDS_TO_FIND_A_COLUMN, len(jobs)):
                 _check_columns(spec, summaries)
     index = _merge(spec, tokenizer, jobs, summaries)
-    _report(index)
+    _log_summary(index)
     return index
 
 
-def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
+def _scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
     folder, layout = cache_dir().absolute() / "index", replace(spec, shards=(), skipped=(), roots=())
     source = load_tokenizer(tokenizer).path
     scores = [criterion.column for criterion in spec.quality]
@@ -168,16 +172,16 @@ def _plan(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJo
         scores,
         hashlib.sha256(source.read_bytes()).hexdigest(),
     ]
-    runs = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
+    ngrams = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
     jobs = []
     for shard in spec.stat():
         sides = sidefiles.find_all(shard.path, spec.columns)
         key = fingerprint(settings, shard.path, shard.stamp, shard.partition, sides)
-        jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, runs))
+        jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, ngrams))
     return jobs
 
 
-def _schema(summaries: list[dict[str, Any]]) -> pa.Schema:
+def _corpus_schema(summaries: list[dict[str, Any]]) -> pa.Schema:
     distinct = dict.fromkeys(summary["schema"] for summary in summaries)
     return schemas.unite(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
 
@@ -189,7 +193,7 @@ def _check_columns(spec: CorpusSpec, summaries: list[dict[str, Any]]) -> None:
             raise QuadmixError(
                 f"No row of {sidefiles.find(spec.shards[0], absent[0]).path} has {absent[0]}. Check the key."
             )
-        raise columns.no_such_column(spec.shards[0], absent[0], _schema(summaries))
+        raise columns.no_such_column(spec.shards[0], absent[0], _corpus_schema(summaries))
 
 
 def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]) -> CorpusIndex:
@@ -202,7 +206,7 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
             contaminated += len(found["documents"])
         for name, count in zip(summary["domains"], counts, strict=True):
             totals[name] += count
-        # A shard is known by its first texts, not by its path; shards that begin alike are numbered.
+        # Keys come from a shard's first texts, so moving it changes no draw. Shards that begin alike are numbered.
         identity = int(salt(alike[summary["identity"]], summary["identity"]))
         alike[summary["identity"]] += 1
         for batch, part in enumerate(summary["parts"]):
@@ -219,8 +223,8 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
     return CorpusIndex(
         spec=spec,
         tokenizer=tokenizer,
-        fingerprint=fingerprint([job.stem.name for job in jobs], spec.quality, jobs[0].runs and jobs[0].runs.name),
-        schema=_schema(summaries),
+        fingerprint=fingerprint([job.stem.name for job in jobs], spec.quality, jobs[0].ngrams and jobs[0].ngrams.name),
+        schema=_corpus_schema(summaries),
         parts=tuple(parts),
         domains=domains,
         domain_documents=documents,
@@ -231,7 +235,7 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
     )
 
 
-def _report(index: CorpusIndex) -> None:
+def _log_summary(index: CorpusIndex) -> None:
     if index.empty_documents:
         log.info("Left out for having no text: %s documents.", f"{index.empty_documents:,}")
     if index.contaminated_documents:

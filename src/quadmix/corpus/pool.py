@@ -1,4 +1,8 @@
-"""The pool: a uniform sample of the corpus, tokenised once into memory-mapped files that all proxies share."""
+"""The pool: a uniform sample of the corpus that proxy models train on.
+
+Documents are chosen from the index by a seeded draw, so only their text is read. They are tokenised once, into
+memory-mapped files that all proxies share.
+"""
 
 import shutil
 from contextlib import suppress
@@ -28,12 +32,12 @@ class Pool:
     table: DocumentTable
     tokens: NDArray[np.unsignedinteger]  # all documents end to end, with nothing between them
     offsets: NDArray[np.int64]  # [documents + 1]
-    draw: NDArray[np.float64]  # [documents]; those below any cut are a uniform sample too
+    draw: NDArray[np.float64]  # [documents]; those below any threshold are a uniform sample too
     folder: Path
 
 
 def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: float, stop: float, seed: int) -> Pool:
-    """The documents whose seeded draw lies in [start, stop). Ranges that do not meet give pools that do not."""
+    """The documents whose seeded draw lies in [start, stop). Disjoint ranges give disjoint pools."""
     folder = Path(folder).absolute()
     key = fingerprint(VERSION, index.fingerprint, float(start), float(stop), seed)
     manifest = folder / "pool.json"
@@ -44,7 +48,7 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
     sync_folder(folder)
     remove_tree(pieces := folder / ".pieces")
 
-    tables = list(executor.map(partial(_choose, index, start, stop, seed), range(len(index.parts))))
+    tables = list(executor.map(partial(_sample_part, index, start, stop, seed), range(len(index.parts))))
     arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _FIELDS}
     arrays["draw"] = uniform(arrays["key"], seed, "pool")
     arrays["offsets"] = np.concatenate([[0], np.cumsum(arrays["tokens"], dtype=np.int64)])
@@ -58,7 +62,7 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
         atomic(folder / "pool.bin") as path,
         path.open("wb") as store,
     ):
-        for (number, _, piece), count in zip(jobs, executor.map(partial(_tokenize, index), jobs), strict=True):
+        for (number, _, piece), count in zip(jobs, executor.map(partial(_tokenize_part, index), jobs), strict=True):
             if count != tables[number].tokens.sum():
                 raise QuadmixError(f"{index.parts[number].path} changed since it was indexed. Run the command again.")
             with piece.open("rb") as source:
@@ -93,7 +97,7 @@ def open_pool(folder: Path) -> Pool:
     return Pool(table, tokens, offsets, draw, folder)
 
 
-def _choose(index: CorpusIndex, start: float, stop: float, seed: int, number: int) -> DocumentTable:
+def _sample_part(index: CorpusIndex, start: float, stop: float, seed: int, number: int) -> DocumentTable:
     table = index.table(number)
     draw = uniform(table.key, seed, "pool")
     chosen = np.flatnonzero((draw >= start) & (draw < stop))
@@ -101,7 +105,7 @@ def _choose(index: CorpusIndex, start: float, stop: float, seed: int, number: in
     return DocumentTable(**arrays, domains=table.domains, criteria=table.criteria)
 
 
-def _tokenize(index: CorpusIndex, job: tuple[int, NDArray[np.int64], Path]) -> int:
+def _tokenize_part(index: CorpusIndex, job: tuple[int, NDArray[np.int64], Path]) -> int:
     number, rows, piece = job
     count = 0
     with atomic(piece, durable=False) as path, path.open("wb") as file:

@@ -1,7 +1,8 @@
-"""The pass over one shard, and the files that it leaves in the cache.
+"""Index one shard: read and tokenise it once, in batches, and cache what selection needs.
 
-KEY.arrow has a batch per part, with each document's domain, scores and token count, and KEY.json describes it.
-KEY.AVOID.json lists the documents that overlap one validation set, so a new set costs no tokenising.
+KEY.arrow has a batch per part, with each document's domain, token count and scores. KEY.json has the shard's schema,
+domains, totals and parts. KEY.AVOID.json lists the documents that overlap one validation set, so a new set costs
+another read but no tokenising.
 """
 
 import base64
@@ -37,7 +38,7 @@ MISSING_DOMAIN = "(missing)"
 ONLY_DOMAIN = "all"
 PART_DOCUMENTS = 1 << 18
 PART_BYTES = 128 << 20  # of text, in a file that can seek
-_IDENTITY_TEXTS = 64
+_IDENTITY_TEXTS = 64  # a shard is identified by a hash of its first texts
 _LARGEST = np.finfo(np.float64).max  # stands for an infinite score, which JSON cannot hold
 
 
@@ -48,7 +49,7 @@ class ScanJob:
     layout: CorpusSpec  # without its shards
     tokenizer: str
     stem: Path  # FOLDER/KEY
-    runs: Path | None  # AVOID.npy
+    ngrams: Path | None  # AVOID.npy, the validation set's n-grams
     threads: int = 1
 
     @property
@@ -61,19 +62,19 @@ class ScanJob:
 
     @property
     def overlaps_file(self) -> Path | None:
-        return self.runs and self.stem.with_suffix(f".{self.runs.stem}.json")
+        return self.ngrams and self.stem.with_suffix(f".{self.ngrams.stem}.json")
 
     @property
-    def counted(self) -> bool:
+    def indexed(self) -> bool:
         return _has_content(self.summary_file) and _has_content(self.documents_file)
 
     @property
     def done(self) -> bool:
-        return self.counted and (self.overlaps_file is None or _has_content(self.overlaps_file))
+        return self.indexed and (self.overlaps_file is None or _has_content(self.overlaps_file))
 
 
 def _has_content(path: Path) -> bool:
-    """A machine that loses power can leave a file empty."""
+    """Whether the file exists and is not empty, as a loss of power can leave it."""
     return path.exists() and path.stat().st_size > 0
 
 
@@ -96,41 +97,43 @@ def load_part(file: Path, number: int) -> pa.RecordBatch:
 
 
 def scan_shard(job: ScanJob) -> None:
-    """Read the shard once, for whichever of its files are not there yet."""
+    """Write whichever of the shard's cache files are missing, in one read."""
     layout, path = job.layout, job.shard.path
     own = [column for column in layout.columns if not is_side(column)]
-    request = Request(job.shard, layout.text, [layout.text, "id"] if job.counted else [*own, "id"])
+    request = Request(job.shard, layout.text, [layout.text, "id"] if job.indexed else [*own, "id"])
     declared = declared_schema(request)
     if declared and (absent := [column for column in own if not columns.resolve(declared, column)]):
         raise columns.no_such_column(path, absent[0], declared)
-    runs = job.runs and load_runs(job.runs)
-    counting = not job.counted
+    ngrams = job.ngrams and load_runs(job.ngrams)
+    indexing = not job.indexed
 
-    def examine(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:
+    def process(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:
         for column in own:
             columns.check_spelling(item[1], column, path)
         texts = columns.texts_of(item[1], layout.text, path)
-        tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if counting else None
-        return *item, texts, tokens, np.flatnonzero(overlapping(texts, runs)) if runs else None
+        tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if indexing else None
+        return *item, texts, tokens, np.flatnonzero(overlapping(texts, ngrams)) if ngrams else None
 
     row = 0
     overlaps: list[tuple[int, str | None]] = []
     with ExitStack() as stack:
-        if counting:
-            writer = _Writer(job, declared, stack.enter_context(atomic(job.documents_file)), stack)
-        for mark, batch, texts, tokens, hits in threaded_map(examine, read_all(request), job.threads):
-            if counting:
+        if indexing:
+            writer = _PartWriter(job, declared, stack.enter_context(atomic(job.documents_file)), stack)
+        for mark, batch, texts, tokens, hits in threaded_map(process, read_all(request), job.threads):
+            if indexing:
                 writer.add(mark, row, batch, texts, tokens)
             if hits is not None and len(hits):
                 ids = [None if name is None else str(name) for name in columns.get(batch, "id").take(hits).to_pylist()]
                 overlaps += zip((row + hits).tolist(), ids, strict=True)
             row += len(batch)
-        if counting:
+        if indexing:
             summary = writer.finish()
-    if counting:
+    if indexing:
         write_json(job.summary_file, summary)
     if job.overlaps_file:
-        write_json(job.overlaps_file, {"documents": overlaps, "totals": _totals_of(job, [row for row, _ in overlaps])})
+        write_json(
+            job.overlaps_file, {"documents": overlaps, "totals": _totals_of_rows(job, [row for row, _ in overlaps])}
+        )
 
 
 def _totals(batch: pa.RecordBatch, domains: int) -> NDArray[np.int64]:
@@ -140,7 +143,7 @@ def _totals(batch: pa.RecordBatch, domains: int) -> NDArray[np.int64]:
     return np.stack([np.bincount(domain, weight, domains) for weight in weights], axis=1).astype(np.int64)
 
 
-def _totals_of(job: ScanJob, rows: list[int]) -> NDArray[np.int64]:
+def _totals_of_rows(job: ScanJob, rows: list[int]) -> NDArray[np.int64]:
     summary, chosen = read_json(job.summary_file), np.array(rows, np.int64)
     totals = np.zeros((len(summary["domains"]), 2 + len(job.layout.quality)), np.int64)
     for number, part in enumerate(summary["parts"]):
@@ -155,8 +158,8 @@ def spelled_as_asked(schema: pa.Schema, layout: CorpusSpec) -> list[str]:
     return [asked.get(name, name) for name in schema.names]
 
 
-class _Writer:
-    """Gathers a shard's batches into parts, and sums them up."""
+class _PartWriter:
+    """Groups a shard's batches into parts, writes them, and keeps totals per domain."""
 
     def __init__(self, job: ScanJob, declared: pa.Schema | None, file: Path, stack: ExitStack) -> None:
         self._job, self._layout, self._declared = job, job.layout, declared

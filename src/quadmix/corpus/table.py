@@ -1,4 +1,4 @@
-"""What a recipe needs to know about documents: everything but their text."""
+"""Documents as columns of numbers: all that a recipe needs to select them, without their text."""
 
 from dataclasses import dataclass
 
@@ -11,8 +11,8 @@ class DocumentTable:
     domain: NDArray[np.int32]  # [documents], an index into `domains`
     scores: NDArray[np.float64]  # [documents, criteria]; higher is better, NaN is missing
     tokens: NDArray[np.int32]  # [documents]
-    key: NDArray[np.uint64]  # [documents], a well-mixed identity that seeded draws start from
-    row: NDArray[np.int64]  # [documents], the place in its shard
+    key: NDArray[np.uint64]  # [documents], a hash of shard and row, from which seeded draws start
+    row: NDArray[np.int64]  # [documents], the row number in its shard
     domains: tuple[str, ...]
     criteria: tuple[str, ...]
 
