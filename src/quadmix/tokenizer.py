@@ -1,4 +1,7 @@
-"""Text to token ids, in bulk, and back."""
+"""Text to token ids in bulk, and back, for any Hugging Face `tokenizer.json`.
+
+gigatoken does the encoding where it gives the same ids as the much slower tokenizers library, which does the rest.
+"""
 
 import hashlib
 import re
@@ -59,7 +62,7 @@ class Tokenizer:
 
     def text(self, tokens: NDArray[np.integer]) -> str:
         """The text that starts with these tokens, less any part of a character at either end."""
-        return self.decode(tokens).removeprefix(self._start_mark).decode(errors="ignore")
+        return self.decode(tokens).removeprefix(self._leading_space).decode(errors="ignore")
 
     @cached_property
     def token_bytes(self) -> NDArray[np.int64]:
@@ -80,7 +83,7 @@ class Tokenizer:
             return self._ids[_END_OF_TEXT]
         if (declared := self._declared("eos_token")) is not None:
             return declared
-        token = self._beside("config.json").get("eos_token_id")
+        token = self._sibling_file("config.json").get("eos_token_id")
         token = token[0] if isinstance(token, list) and token else token
         if isinstance(token, int) and 0 <= token < self.vocab_size:
             return token
@@ -105,14 +108,14 @@ class Tokenizer:
             encoded = tokenizers.Tokenizer.from_buffer(bare).encode("a")
         if start := encoded.ids[: encoded.special_tokens_mask.index(0)]:
             return tuple(start)
-        wanted = self._beside("tokenizer_config.json").get("add_bos_token")
+        wanted = self._sibling_file("tokenizer_config.json").get("add_bos_token")
         return (token,) if wanted and (token := self._declared("bos_token")) is not None else ()
 
     def _declared(self, role: str) -> int | None:
-        token: Any = self._beside("tokenizer_config.json").get(role)
+        token: Any = self._sibling_file("tokenizer_config.json").get(role)
         return self._ids.get(token["content"] if isinstance(token, dict) else token)
 
-    def _beside(self, file: str) -> Json:
+    def _sibling_file(self, file: str) -> Json:
         if Path(self.name).exists():
             return read_json(path) if (path := self.path.with_name(file)).is_file() else {}
         from huggingface_hub.errors import RemoteEntryNotFoundError
@@ -150,14 +153,14 @@ class Tokenizer:
     @cached_property
     def _pieces(self) -> NDArray[np.object_]:
         byte_level = b'"ByteLevel"' in orjson.dumps([self._spec.get("pre_tokenizer"), self._spec.get("decoder")])
-        spell = _byte_level_piece if byte_level else _sentence_piece
+        to_bytes = _byte_level_piece if byte_level else _sentence_piece
         pieces = np.full(self.vocab_size, b"", dtype=object)
         for piece, token in self._ids.items():
-            pieces[token] = piece.encode() if byte_level and piece in self._added else spell(piece)
+            pieces[token] = piece.encode() if byte_level and piece in self._added else to_bytes(piece)
         return pieces
 
     @cached_property
-    def _start_mark(self) -> bytes:
+    def _leading_space(self) -> bytes:
         """The space that some tokenizers put before every text."""
         return b" " if self.decode(self.encode(["a"])[0]).startswith(b" ") else b""
 

@@ -8,9 +8,9 @@ from benchmarks.plain import selection as plain
 from quadmix.recipe.equations import merge, tie_breaks
 from quadmix.selection import in_memory as documents
 from quadmix.selection.in_memory import Documents
-from quadmix.selection.keys import needs_64_bits
+from quadmix.selection.sorting import needs_64_bits
 from tests.recipe.tables import recipe_for, table_of
-from tests.recipe.test_streaming import select, sort_in_runs_of
+from tests.recipe.test_streaming import select, sort_in_chunks_of
 
 STEPS = np.random.default_rng(0).permutation(1500)
 SCORES = {
@@ -28,7 +28,7 @@ SCORES = {
 @pytest.mark.parametrize("run_documents", [200, 10_000])
 @pytest.mark.parametrize("name", SCORES)
 def test_close_scores_rank_as_in_the_plain_version(monkeypatch, tmp_path, name, run_documents):
-    sort_in_runs_of(monkeypatch, run_documents)
+    sort_in_chunks_of(monkeypatch, run_documents)
     table = table_of(np.transpose([STEPS, SCORES[name]]), 10)
     recipe, percentiles = recipe_for(table, [0, 1], threshold=0.1), plain.percentiles(table.scores)
     exact = plain.ranks(percentiles, table.domain, table.tokens, tie_breaks(table.key, 0), recipe.weights)

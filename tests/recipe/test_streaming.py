@@ -15,13 +15,13 @@ from quadmix.selection.sorting import stable_order
 from tests.recipe.tables import messy_table, recipe_for, table_of, wide_recipe
 
 
-@pytest.fixture(params=["one run", "many runs"])
-def any_runs(request, monkeypatch):
-    if request.param == "many runs":
-        sort_in_runs_of(monkeypatch, 300)
+@pytest.fixture(params=["one chunk", "many chunks"])
+def any_chunks(request, monkeypatch):
+    if request.param == "many chunks":
+        sort_in_chunks_of(monkeypatch, 300)
 
 
-def sort_in_runs_of(monkeypatch, documents):
+def sort_in_chunks_of(monkeypatch, documents):
     monkeypatch.setattr(streaming, "RUN_DOCUMENTS", documents)
     monkeypatch.setattr(streaming, "_SLICE_DOCUMENTS", 1)
 
@@ -36,7 +36,7 @@ def select(table, recipe, scratch, *, part_size=170, workers=1, tokens=None, see
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_a_streamed_corpus_agrees_with_a_pool(any_runs, tmp_path, seed):
+def test_a_streamed_corpus_agrees_with_a_pool(any_chunks, tmp_path, seed):
     table = messy_table(seed)
     pool, recipe = Documents.from_table(table, seed), wide_recipe(table, seed)
     budget = int(table.tokens.sum()) // 3
@@ -53,7 +53,7 @@ def test_a_streamed_corpus_agrees_with_a_pool(any_runs, tmp_path, seed):
     "weights", [[0.31, 0.07, np.e / 10, np.pi / 10, 0.15], [0, 0, 0, 1, 0], [0, 0, 1, 0, 0], [0, 0, 0, 0, 0]]
 )
 def test_ranks_are_exact_however_long_the_documents(monkeypatch, tmp_path, weights):
-    sort_in_runs_of(monkeypatch, 10_000)
+    sort_in_chunks_of(monkeypatch, 10_000)
     table = synthetic_table(100_000)
     table = replace(table, tokens=table.tokens * np.where(table.row % 100, 1, 5000).astype(np.int32))
     recipe = recipe_for(table, weights, threshold=0.1)
@@ -73,8 +73,8 @@ def test_the_order_of_keys_is_that_of_a_stable_argsort(seed):
     assert_array_equal(stable_order(keys), np.argsort(keys, kind="stable"))
 
 
-def test_no_job_sorts_much_more_than_a_run_whatever_the_ties_and_the_order(monkeypatch, tmp_path):
-    sort_in_runs_of(monkeypatch, 2000)
+def test_no_job_sorts_much_more_than_a_chunk_whatever_the_ties_and_the_order(monkeypatch, tmp_path):
+    sort_in_chunks_of(monkeypatch, 2000)
     sizes, gather = [], Buckets.gather
 
     def counted(*arguments):
@@ -89,7 +89,7 @@ def test_no_job_sorts_much_more_than_a_run_whatever_the_ties_and_the_order(monke
 
 
 def test_workers_change_nothing(monkeypatch, tmp_path):
-    sort_in_runs_of(monkeypatch, 10_000)
+    sort_in_chunks_of(monkeypatch, 10_000)
     table = synthetic_table(60_000, 3)
     recipe = paper_recipe(table.domains, table.criteria)
     one, three = (select(table, recipe, tmp_path / str(n), part_size=7000, workers=n, tokens=10**6) for n in (1, 3))
@@ -99,7 +99,7 @@ def test_workers_change_nothing(monkeypatch, tmp_path):
 
 
 def test_a_tiny_budget_is_met_on_a_large_corpus(monkeypatch, tmp_path):
-    sort_in_runs_of(monkeypatch, 10**5)
+    sort_in_chunks_of(monkeypatch, 10**5)
     table = table_of(np.random.default_rng(0).random((500_000, 1)), 100)
     selection, _, copies = select(table, recipe_for(table, threshold=0.5), tmp_path, part_size=10**5, tokens=10_000)
     assert selection.tokens.sum() == 10_000

@@ -1,4 +1,4 @@
-"""What an annotator is."""
+"""The interface of an annotator: it is fitted on a sample of the corpus, and then adds columns to each batch."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path

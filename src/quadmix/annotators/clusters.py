@@ -1,4 +1,7 @@
-"""Domains without a model: clusters of TF-IDF vectors, each named by the words that set it apart."""
+"""Domains without a model: k-means clusters of TF-IDF vectors, each named by its most distinctive words.
+
+Words are hashed, and the 20,000 commonest in a sample form the vocabulary. Assigning a text is one sparse matmul.
+"""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -23,11 +26,11 @@ _ONE = np.uint64(1)
 _VOCABULARY = 20_000
 _NAME_WORDS, _NAME_CANDIDATES = 3, 40
 # They tell kinds of text apart well, but say little in a name.
-_PLAIN_WORDS = """about all also and any are been but can could did does each for from had has have her here him his how
+_STOP_WORDS = """about all also and any are been but can could did does each for from had has have her here him his how
 into its just many may more much not one other our out said shall she should some than that the their them then there
 these they this unto upon very was were what when which who will with would you your"""
 
-Places = NDArray[np.int32]
+Ints = NDArray[np.int32]
 
 
 @dataclass(frozen=True)
@@ -57,30 +60,30 @@ def annotator(wanted: Wanted) -> Clusters | None:
 
 @dataclass(frozen=True)
 class Centres:
-    places: Places  # [buckets], each word's place in the vocabulary, or -1
+    word_ids: Ints  # [buckets], each word's index in the vocabulary, or -1
     weights: Matrix  # [vocabulary, clusters], the centres times each word's IDF
     names: NDArray[np.str_]
 
     def __call__(self, texts: Texts) -> Columns:
-        closeness = _frequencies(texts, self.places, len(self.weights)) @ self.weights
+        similarity = _frequencies(texts, self.word_ids, len(self.weights)) @ self.weights
         # The last column wins only where no centre is closer than 0.
-        nearest = np.pad(closeness, [(0, 0), (0, 1)], constant_values=1e-20).argmax(axis=1)
+        nearest = np.pad(similarity, [(0, 0), (0, 1)], constant_values=1e-20).argmax(axis=1)
         return [pa.array([*self.names.tolist(), OTHER]).take(nearest)]
 
 
 def fit_clusters(sample: Texts, count: int, seed: int) -> Centres:
     everything = _frequencies(sample, np.arange(_BUCKETS, dtype=np.int32), _BUCKETS)
-    spread = np.bincount(everything.indices, minlength=_BUCKETS)  # texts that have each word
-    shared = np.flatnonzero(spread >= 2)
-    vocabulary = shared[np.argsort(-spread[shared], kind="stable")[:_VOCABULARY]]
-    places = np.full(_BUCKETS, -1, np.int32)
-    places[vocabulary] = np.arange(len(vocabulary))
+    text_counts = np.bincount(everything.indices, minlength=_BUCKETS)  # texts that have each word
+    shared = np.flatnonzero(text_counts >= 2)
+    vocabulary = shared[np.argsort(-text_counts[shared], kind="stable")[:_VOCABULARY]]
+    word_ids = np.full(_BUCKETS, -1, np.int32)
+    word_ids[vocabulary] = np.arange(len(vocabulary))
     if not len(vocabulary):
         log.warning("No two documents share a word, so all are in the domain %r.", OTHER)
-        return Centres(places, np.zeros((0, 0), np.float32), np.array([], np.str_))
+        return Centres(word_ids, np.zeros((0, 0), np.float32), np.array([], np.str_))
 
-    idf = np.log((len(sample) + 1) / spread[vocabulary]).astype(np.float32)
-    rows = _frequencies(sample, places, len(vocabulary))
+    idf = np.log((len(sample) + 1) / text_counts[vocabulary]).astype(np.float32)
+    rows = _frequencies(sample, word_ids, len(vocabulary))
     rows = rows[np.diff(rows.indptr) > 0]
     rows.data *= idf[rows.indices]
     rows.data /= np.repeat(np.sqrt(np.add.reduceat(rows.data**2, rows.indptr[:-1])), np.diff(rows.indptr))
@@ -89,22 +92,22 @@ def fit_clusters(sample: Texts, count: int, seed: int) -> Centres:
     centres = centres[np.unique(labels)]
     if len(centres) < count:
         log.warning("The corpus has too few distinct documents for %d domains, and gets %d.", count, len(centres))
-    return Centres(places, np.ascontiguousarray((centres * idf).T), _names(sample, places, rows, labels))
+    return Centres(word_ids, np.ascontiguousarray((centres * idf).T), _names(sample, word_ids, rows, labels))
 
 
-def _names(sample: Texts, places: Places, rows: csr_array, labels: NDArray[np.intp]) -> NDArray[np.str_]:
+def _names(sample: Texts, word_ids: Ints, rows: csr_array, labels: NDArray[np.intp]) -> NDArray[np.str_]:
     """The words whose mean weight inside a cluster most exceeds that in any other."""
     means = sums_by(labels, rows) / np.unique(labels, return_counts=True)[1][:, None]
     runner_up = np.sort(means, axis=0)[-2] if len(means) > 1 else 0
     hashes = sample.tokens.hashes
     tokens = np.flatnonzero(hashes & _ONE)
     example = np.zeros(rows.shape[1] + 1, np.int64)  # a token of each word; the last entry takes the unknown ones
-    example[places[hashes[tokens] >> _SHIFT]] = tokens
+    example[word_ids[hashes[tokens] >> _SHIFT]] = tokens
     names: list[str] = []
-    plain = set(_PLAIN_WORDS.split())
+    stop_words = set(_STOP_WORDS.split())
     for number, lead in enumerate(means - runner_up):
         words = [sample.spell(token) for token in example[np.argsort(-lead, kind="stable")[:_NAME_CANDIDATES]]]
-        words.sort(key=lambda word: word in plain or (word.isascii() and len(word) < 3) or len(word) > 20)
+        words.sort(key=lambda word: word in stop_words or (word.isascii() and len(word) < 3) or len(word) > 20)
         stems: dict[str, str] = {}
         for word in words:
             stems.setdefault(word.removesuffix("s"), word)
@@ -113,24 +116,24 @@ def _names(sample: Texts, places: Places, rows: csr_array, labels: NDArray[np.in
     return np.array(names)
 
 
-def _frequencies(texts: Texts, places: Places, vocabulary: int) -> csr_array:
+def _frequencies(texts: Texts, word_ids: Ints, vocabulary: int) -> csr_array:
     """[texts, vocabulary], the square root of each word's count."""
     hashes, offsets, _ = texts.tokens
     counts, words = np.empty(len(hashes), np.float32), np.empty(len(hashes), np.int32)
     ends = np.zeros(len(offsets), np.int32)
-    _count(hashes, offsets, places, np.full(vocabulary, -1, np.int32), counts, words, ends)
+    _count(hashes, offsets, word_ids, np.full(vocabulary, -1, np.int32), counts, words, ends)
     return csr_array((np.sqrt(counts[: ends[-1]]), words[: ends[-1]], ends), (len(texts), vocabulary))
 
 
 @numba.njit(cache=True, nogil=True)
 def _count(
-    hashes: Hashes, offsets: Offsets, places: Places, latest: Places, counts: Matrix, words: Places, ends: Places
+    hashes: Hashes, offsets: Offsets, word_ids: Ints, latest: Ints, counts: Matrix, words: Ints, ends: Ints
 ) -> None:
     """`latest` holds each word's last entry, which is this text's if it lies past the end of the text before."""
     size = 0
     for text in range(len(offsets) - 1):
         for token in hashes[offsets[text] : offsets[text + 1]]:
-            word = places[token >> _SHIFT]
+            word = word_ids[token >> _SHIFT]
             if token & _ONE and word >= 0:
                 if latest[word] < ends[text]:
                     latest[word], words[size], counts[size] = size, word, 0

@@ -14,12 +14,12 @@ Matrix = NDArray[np.float32]
 
 
 def find_centres(rows: csr_array, clusters: int, seed: int) -> Matrix:
-    """[clusters or fewer, columns]. Sparse rows trap k-means early, so it starts in their main directions."""
+    """[clusters or fewer, columns]. Sparse rows stall k-means early, so it starts from their truncated SVD."""
     rng = np.random.default_rng(seed)
-    points = _unit(_main_directions(rows, max(_DIRECTIONS, 2 * clusters), rng))
-    starts = [_improve(points, _spread_points(points, clusters, rng), _ROUNDS) for _ in range(_STARTS)]
+    points = _unit(_project(rows, max(_DIRECTIONS, 2 * clusters), rng))
+    starts = [_lloyd(points, _kmeans_plus_plus(points, clusters, rng), _ROUNDS) for _ in range(_STARTS)]
     best = max(starts, key=lambda centres: (points @ centres.T).max(axis=1).sum())
-    return _improve(rows, _means(rows, (points @ best.T).argmax(axis=1)), _SPARSE_ROUNDS)
+    return _lloyd(rows, _means(rows, (points @ best.T).argmax(axis=1)), _SPARSE_ROUNDS)
 
 
 def sums_by(labels: NDArray[np.intp], rows: Any) -> Matrix:
@@ -27,8 +27,8 @@ def sums_by(labels: NDArray[np.intp], rows: Any) -> Matrix:
     return (rows.T @ (labels[:, None] == np.unique(labels)).astype(np.float32)).T
 
 
-def _main_directions(rows: csr_array, count: int, rng: np.random.Generator) -> Matrix:
-    """The rows' coordinates in about their `count` main directions, by randomised subspace iteration."""
+def _project(rows: csr_array, count: int, rng: np.random.Generator) -> Matrix:
+    """The rows' coordinates along about `count` top singular vectors, by randomised subspace iteration."""
     points = rows @ rng.standard_normal((rows.shape[1], count), np.float32)
     for _ in range(3):
         points = rows @ _orthonormal(rows.T @ points)
@@ -42,8 +42,7 @@ def _orthonormal(columns: Matrix) -> Matrix:
     return columns @ (directions[:, kept] / np.sqrt(sizes[kept])).astype(np.float32)
 
 
-def _spread_points(points: Matrix, count: int, rng: np.random.Generator) -> Matrix:
-    """k-means++."""
+def _kmeans_plus_plus(points: Matrix, count: int, rng: np.random.Generator) -> Matrix:
     chosen: list[int] = []
     distance = np.ones(len(points))
     while len(chosen) < count and distance.max() > 1e-4:
@@ -52,7 +51,7 @@ def _spread_points(points: Matrix, count: int, rng: np.random.Generator) -> Matr
     return points[chosen]
 
 
-def _improve(rows: Any, centres: Matrix, rounds: int) -> Matrix:
+def _lloyd(rows: Any, centres: Matrix, rounds: int) -> Matrix:
     previous = np.empty(0, np.intp)
     for _ in range(rounds):
         if np.array_equal(labels := (rows @ centres.T).argmax(axis=1), previous):

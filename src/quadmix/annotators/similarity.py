@@ -74,8 +74,8 @@ def _add_counts(hashes: Hashes, offsets: Offsets, counts: NDArray[np.int64]) -> 
         tokens = hashes[offsets[text] : offsets[text + 1]]
         for token in tokens:
             counts[token >> _SHIFT] += 1
-        for place in range(len(tokens) - 1):
-            counts[extend(tokens[place], tokens[place + 1]) >> _SHIFT] += 1
+        for i in range(len(tokens) - 1):
+            counts[extend(tokens[i], tokens[i + 1]) >> _SHIFT] += 1
 
 
 @numba.njit(cache=True, nogil=True)
@@ -84,6 +84,6 @@ def _add_ratios(hashes: Hashes, offsets: Offsets, ratios: NDArray[np.float32], s
         tokens, total = hashes[offsets[text] : offsets[text + 1]], 0.0
         for token in tokens:
             total += ratios[token >> _SHIFT]
-        for place in range(len(tokens) - 1):
-            total += ratios[extend(tokens[place], tokens[place + 1]) >> _SHIFT]
+        for i in range(len(tokens) - 1):
+            total += ratios[extend(tokens[i], tokens[i + 1]) >> _SHIFT]
         sums[text] = total

@@ -47,7 +47,7 @@ def statistics(texts: Texts) -> Columns:
 def _word_shares(
     hashes: Hashes, offsets: Offsets, seen: Hashes, words: NDArray[np.float32], unrepeated: NDArray[np.float32]
 ) -> None:
-    """The share of tokens that are words, and the share of runs of three tokens that are the first of their kind."""
+    """The share of tokens that are words, and the share of trigrams that repeat no earlier one."""
     for text in range(len(words)):
         tokens = hashes[offsets[text] : offsets[text + 1]]
         size, count, fresh = 1, 0, 0
@@ -56,13 +56,13 @@ def _word_shares(
         seen[:size], mask = 0, np.uint64(size - 1)
         for token in tokens:
             count += token & _ONE == _ONE
-        for place in range(len(tokens) - 2):
-            run = extend(extend(tokens[place], tokens[place + 1]), tokens[place + 2]) | _ONE
-            slot = run >> _ONE & mask
-            while seen[slot] != 0 and seen[slot] != run:
+        for i in range(len(tokens) - 2):
+            trigram = extend(extend(tokens[i], tokens[i + 1]), tokens[i + 2]) | _ONE
+            slot = trigram >> _ONE & mask
+            while seen[slot] != 0 and seen[slot] != trigram:
                 slot = slot + _ONE & mask
             fresh += seen[slot] == 0
-            seen[slot] = run
+            seen[slot] = trigram
         words[text] = count / max(len(tokens), 1)
         unrepeated[text] = fresh / (len(tokens) - 2) if len(tokens) > 2 else 1
 

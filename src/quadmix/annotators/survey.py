@@ -53,7 +53,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _SurveyJob:
     layout: CorpusSpec
     added: Sequence[str]
     corpus_bytes: int
@@ -66,7 +66,7 @@ def survey_corpus(
     shards: Sequence[Shard], text: str, added: Sequence[str], executor: Executor, work: Path, *, slow: bool, seed: int
 ) -> Survey:
     """`added` are the new columns, which no shard may have. `slow` says that a model will read the pieces."""
-    task = _Task(CorpusSpec((), text), added, sum(shard.size or 1 for shard in shards), slow, seed, work)
+    task = _SurveyJob(CorpusSpec((), text), added, sum(shard.size or 1 for shard in shards), slow, seed, work)
     distinct, pieces, samples = {}, [], []
     with progress("Reading", task.corpus_bytes) as advance:
         for shard, path in zip(shards, executor.map(partial(_survey, task), list(enumerate(shards))), strict=True):
@@ -84,7 +84,7 @@ def survey_corpus(
     return Survey(schemas.unite(distinct.values()), pieces, sample["text"].combine_chunks())
 
 
-def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
+def _survey(task: _SurveyJob, job: tuple[int, Shard]) -> Path:
     number, shard = job
     if (saved := task.work / f"survey-{number}.arrow").exists():
         return saved
@@ -121,7 +121,7 @@ def _survey(task: _Task, job: tuple[int, Shard]) -> Path:
     return saved
 
 
-def _checked(task: _Task, shard: Shard, schema: pa.Schema) -> pa.Schema:
+def _checked(task: _SurveyJob, shard: Shard, schema: pa.Schema) -> pa.Schema:
     if taken := [path[0] for name in task.added if (path := columns.resolve(schema, name))]:
         raise QuadmixError(
             f"{shard.path} already has a column {taken[0]!r}. Give --prefix, such as --prefix new_, to keep both; "
@@ -130,7 +130,7 @@ def _checked(task: _Task, shard: Shard, schema: pa.Schema) -> pa.Schema:
     return pa.schema(zip(spelled_as_asked(schema, task.layout), schema.types, strict=True))
 
 
-def _divide(task: _Task, shard: Shard, pieces: list[list], mark: Mark, row: int, bounds: np.ndarray) -> None:
+def _divide(task: _SurveyJob, shard: Shard, pieces: list[list], mark: Mark, row: int, bounds: np.ndarray) -> None:
     """Add a batch to `pieces`, each of which is [start, stop, bytes of text, mark].
 
     Reading from inside a block decodes its start again, which only a model can afford.

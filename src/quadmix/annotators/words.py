@@ -1,6 +1,6 @@
 """A batch of texts, split once for all the built-in annotators.
 
-A token is a run of letters, digits and underscores, or a run of other marks, as in DSIR. Letter case is ignored, and
+A token is a sequence of letters, digits and underscores, or of other marks, as in DSIR. Letter case is ignored, and
 a Chinese or Japanese character is a token of its own. A word is a token with a letter in it.
 """
 
@@ -88,15 +88,15 @@ def _split(
 ) -> None:
     count = 0
     for text in range(len(bounds) - 1):
-        place, end = bounds[text], bounds[text + 1]
+        at, end = bounds[text], bounds[text + 1]
         token, letters, previous = _ONE, 0, _SPACE
-        while place <= end:  # one step past the end, as a space, closes the last token
-            point, size = data[np.uint64(place)] if place < end else 32, 1
+        while at <= end:  # one step past the end, as a space, closes the last token
+            point, size = data[np.uint64(at)] if at < end else 32, 1
             if point >= 0x80:
                 size = 2 + (point >= 0xE0) + (point >= 0xF0)
                 point &= 0x7F >> size
                 for step in range(1, size):
-                    point = point << 6 | data[place + step] & 0x3F
+                    point = point << 6 | data[at + step] & 0x3F
             code = table[np.uint64(point)] if size < 4 else point << 3 | _MARK
             group = code & 3
             if group != previous or group == _IDEOGRAPH:
@@ -104,9 +104,9 @@ def _split(
                     hashes[count] = mix(token) & ~_ONE | np.uint64(letters & _LETTER != 0)
                     count += 1
                 if group != _SPACE:
-                    starts[count] = place
+                    starts[count] = at
                 token, letters, previous = _ONE, 0, group
             token = (token + np.uint64(code)) * _BASE
             letters |= code
-            place += size
+            at += size
         ends[text + 1] = count

@@ -1,4 +1,4 @@
-"""Seeded randomness that belongs to a document, so that no draw depends on order, batching or worker count."""
+"""Seeded random draws as hashes of a document's key, so that none depends on order, batching or worker count."""
 
 import hashlib
 from typing import Any
@@ -36,8 +36,8 @@ def uniform(keys: NDArray[np.uint64], seed: int, purpose: str) -> NDArray[np.flo
 @numba.njit(cache=True, nogil=True)
 def _units(keys: NDArray[np.uint64], stream: np.uint64) -> NDArray[np.float64]:
     draws = np.empty(len(keys))
-    for place in range(len(keys)):
-        draws[place] = unit(keys[place], stream)
+    for i in range(len(keys)):
+        draws[i] = unit(keys[i], stream)
     return draws
 
 

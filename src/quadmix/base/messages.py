@@ -1,4 +1,4 @@
-"""Users' and libraries' text, as a message quotes it."""
+"""Quote names, URLs and libraries' errors in messages: briefly, on one line, and without secrets."""
 
 import re
 from collections.abc import Iterable, Sequence

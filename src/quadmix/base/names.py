@@ -1,4 +1,4 @@
-"""Names as people give them: one or several, in any letter case, and with a format's and a codec's suffix."""
+"""Helpers for names and paths: lists of them, comparison without letter case, and format and codec suffixes."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""Sizes as people type them: 30B, 1.2M, 500k."""
+"""Parse and format counts such as 30B, 1.2M and 500k."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The one seam through which indexing, proxies and writing run in parallel."""
+"""The one interface through which indexing, proxies and writing run in parallel, here or on a Ray cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager

@@ -1,4 +1,7 @@
-"""The Ray back end. It joins a running cluster whose nodes share this machine's files."""
+"""The Ray executor. It joins a running cluster whose nodes share this machine's files.
+
+Each job is a Ray task with one core, and one GPU if it needs one. Ray retries a task whose worker dies.
+"""
 
 import logging
 import os
@@ -59,8 +62,8 @@ class RayExecutor:
         self, function: Callable[[Job], Result], jobs: Sequence[Job], window: int, in_order: bool, **resources: int
     ) -> Iterator[Result]:
         shared = ray.put(ray.cloudpickle.dumps(with_credentials(function)))  # sent once: it may hold the index
-        task, place = _task.options(**resources), (Path.cwd(), cache_dir().absolute())
-        submitted = (task.remote(shared, ray.cloudpickle.dumps(job), *place) for job in jobs)
+        task, folders = _task.options(**resources), (Path.cwd(), cache_dir().absolute())
+        submitted = (task.remote(shared, ray.cloudpickle.dumps(job), *folders) for job in jobs)
         running = list(islice(submitted, window))
         try:
             while running:
@@ -115,7 +118,7 @@ def _connect(address: str) -> None:
 def _check_nodes() -> None:
     """Every node that takes jobs must have this version of quadmix and see this cache folder."""
 
-    def look(marker: str) -> tuple[str | None, bool]:  # nested, so that a node without quadmix can run it
+    def inspect_node(marker: str) -> tuple[str | None, bool]:  # nested, so that a node without quadmix can run it
         try:
             return version("quadmix"), Path(marker).exists()
         except ImportError:
@@ -123,7 +126,7 @@ def _check_nodes() -> None:
 
     cache = cache_dir().absolute()
     cache.mkdir(parents=True, exist_ok=True)
-    probe = ray.remote(num_cpus=0)(look)
+    probe = ray.remote(num_cpus=0)(inspect_node)
     with tempfile.NamedTemporaryFile(dir=cache, prefix=".shared-") as marker:
         answers = {
             probe.options(scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=True)).remote(

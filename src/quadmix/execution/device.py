@@ -1,4 +1,4 @@
-"""Which device trains and scores."""
+"""Choose CPU or CUDA. A GPU that PyTorch cannot use is an error, never a silent fall back to the CPU."""
 
 import os
 import re
@@ -30,7 +30,7 @@ def pick_device(name: str) -> str:
             )
         return "cuda"
     if os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() not in _NO_GPUS and _has_gpu():
-        raise QuadmixError(f"This machine has a GPU, but {_obstacle()}, or give --device cpu.")
+        raise QuadmixError(f"This machine has a GPU, but {_why_unusable()}, or give --device cpu.")
     if name == "cuda":
         raise QuadmixError("PyTorch sees no CUDA device here. Check the driver, or give --device cpu.")
     return "cpu"
@@ -48,7 +48,7 @@ def _has_gpu() -> bool:
         return False
 
 
-def _obstacle() -> str:
+def _why_unusable() -> str:
     """Why PyTorch cannot use the GPU, and the remedy."""
     import torch
 

@@ -1,4 +1,4 @@
-"""What both back ends share."""
+"""What the local and the Ray executor share: an ordered map over threads, and the wrapper of a PyTorch job."""
 
 import re
 import threading
@@ -30,7 +30,7 @@ def worker_died() -> QuadmixError:
 
 def threaded_map(function: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
     """Results in the jobs' order. Threads suffice because Arrow, Numba and the tokenizer release the GIL."""
-    jobs = _while_wanted(jobs)
+    jobs = _until_cancelled(jobs)
     if threads == 1:
         yield from map(function, jobs)
         return
@@ -47,7 +47,7 @@ def threaded_map(function: Callable[[Job], Result], jobs: Iterable[Job], threads
         pool.shutdown(cancel_futures=True)
 
 
-def _while_wanted(jobs: Iterable[Job]) -> Iterator[Job]:
+def _until_cancelled(jobs: Iterable[Job]) -> Iterator[Job]:
     """A thread cannot be killed. After Ctrl-C or a failure, a long job ends at the next step of its own map."""
     for job in jobs:
         if hasattr(_this_thread, "abandoned") and _this_thread.abandoned.is_set():

@@ -1,4 +1,7 @@
-"""The local back end: threads for arrays and I/O, and a lasting process per core or GPU for models."""
+"""The local executor: threads for arrays and I/O, and one long-lived process per core or GPU for models.
+
+A job whose process dies is retried in a new one. No process outlives the command, even if that is killed.
+"""
 
 import os
 import signal
@@ -9,7 +12,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import contextmanager
 from multiprocessing import resource_tracker
-from pathlib import Path
 from typing import Any
 
 from quadmix.base.credentials import with_credentials
@@ -22,7 +24,9 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM
 
 class LocalExecutor:
     def __init__(self, workers: int | None = None) -> None:
-        self.workers = workers or _cores()
+        import loky  # here, since commands that run no job need not wait for it
+
+        self.workers = workers or loky.cpu_count()  # within the CPU affinity and a container's quota
         self._limit = workers
         self._processes: dict[tuple[str, int], Any] = {}  # by device and slot; each is a pool of one
 
@@ -68,17 +72,16 @@ class LocalExecutor:
             self._stop(device, slot)
 
     def _submit(self, device: str, slot: int, function: Callable[[Job], Result], job: Job) -> Future[Result]:
-        # Unlike multiprocessing, loky never imports the user's main script again in a worker.
-        from loky import ProcessPoolExecutor
+        import loky  # unlike multiprocessing, it never imports the user's main script again in a worker
 
         if (device, slot) not in self._processes:
             env = _ONE_THREAD | {"CUDA_VISIBLE_DEVICES": _gpus()[slot] if device == "cuda" else ""}
             env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"  # with psutil installed, loky takes a mapped pool for a leak
-            self._processes[device, slot] = ProcessPoolExecutor(
-                1, initializer=_follow, initargs=(os.getpid(),), env=env
+            self._processes[device, slot] = loky.ProcessPoolExecutor(
+                1, initializer=_exit_with_parent, initargs=(os.getpid(),), env=env
             )
         try:
-            with _holding_interrupts():
+            with _sigint_blocked():
                 return self._processes[device, slot].submit(run_model_job, with_credentials(function), job)
         except BrokenExecutor:  # it died while idle
             self._stop(device, slot)
@@ -90,7 +93,7 @@ class LocalExecutor:
 
 
 @contextmanager
-def _holding_interrupts() -> Iterator[None]:
+def _sigint_blocked() -> Iterator[None]:
     """A worker that starts meanwhile inherits this, so Ctrl-C cannot break it off with a traceback."""
     if sys.platform == "win32":
         yield
@@ -103,16 +106,6 @@ def _holding_interrupts() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _cores() -> int:
-    """The cores that this process may use, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    try:
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-    except (OSError, ValueError):  # no such file, or "max"
-        return cores
-    return min(cores, -(-quota // period))
-
-
 def _gpus() -> list[str]:
     """The names by which CUDA_VISIBLE_DEVICES knows this process's GPUs."""
     import torch
@@ -123,7 +116,7 @@ def _gpus() -> list[str]:
     return [name.strip() for name in visible.split(",")][:count] if visible else [str(gpu) for gpu in range(count)]
 
 
-def _follow(parent: int) -> None:
+def _exit_with_parent(parent: int) -> None:
     """In a worker: leave Ctrl-C to the parent, and exit when it is gone, even if it was killed."""
 
     def watch() -> None:

@@ -1,1 +1,1 @@
-"""Recipes: merge, rank and sample, and the budget."""
+"""The recipe: its file, its three equations (merge, rank, sample), and its scaling to a token budget."""

@@ -1,11 +1,17 @@
-"""Bringing a recipe to a token budget."""
+"""Scale a recipe so that its expected size is a token budget.
 
+One factor multiplies every ω, and is found by bisection. Each step sums the sampling curves over the sorted ranks, in
+a time that depends on the number of domains and hardly on that of documents.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.base.arrays import Floats
 from quadmix.base.sizes import format_size
 from quadmix.errors import QuadmixError
 from quadmix.recipe.equations import sampling_curve
@@ -13,7 +19,7 @@ from quadmix.recipe.recipe import Recipe
 
 TOLERANCE = 0.004  # of the budget; beyond it ε makes up what whole documents leave
 _FLAT = 18.0  # where λ(ω − r) passes this, the curve is within 1e-7 of its top
-_STEPS = 64  # runs of documents over which a domain's curve is summed
+_STEPS = 64  # groups of documents over which a domain's curve is summed
 _, _THRESHOLD, _, _FLOOR = np.eye(4)[:, :, None]  # each picks its row of `Recipe.curves`
 
 
@@ -23,9 +29,9 @@ class UnreachableBudget(QuadmixError):
 
 @dataclass(frozen=True)
 class SortedRanks:
-    """Each domain's ranks in rising order. A rung is one document, or a thin slice of a large domain."""
+    """Each domain's ranks in rising order. An entry is one document, or a thin slice of a large domain."""
 
-    ranks: NDArray[np.float64]  # [rungs]
+    ranks: Floats  # [entries], domain by domain
     offsets: NDArray[np.int64]  # [domains + 1]
     domain_tokens: NDArray[np.int64]  # [domains]
 
@@ -34,40 +40,39 @@ def check_budget(corpus_tokens: int, tokens: int, max_repeats: float) -> None:
     largest = int(corpus_tokens * max_repeats)
     if tokens > largest:
         raise UnreachableBudget(
-            f"A budget of {format_size(tokens)} tokens does not fit: {format_size(corpus_tokens)} tokens are on offer, "
-            f"each at most {max_repeats:g} times. The largest budget that fits is {largest:,}. "
+            f"A budget of {format_size(tokens)} tokens does not fit: {format_size(corpus_tokens)} tokens are available,"
+            f" each at most {max_repeats:g} times. The largest budget that fits is {largest:,}. "
             "Lower --tokens, raise --max-repeats or add data."
         )
 
 
-def fit_budget(recipe: Recipe, tokens: int, ladder: SortedRanks) -> Recipe:
+def fit_budget(recipe: Recipe, tokens: int, ranks: SortedRanks) -> Recipe:
     """The recipe whose expected size is `tokens`. One factor does it; where none can, ε moves on its own."""
-    check_budget(int(ladder.domain_tokens.sum()), tokens, recipe.max_repeats)
-    corpus = (ladder.ranks, ladder.offsets, ladder.domain_tokens, recipe.max_repeats)
+    check_budget(int(ranks.domain_tokens.sum()), tokens, recipe.max_repeats)
 
-    def miss(curves: NDArray[np.float64]) -> float:
-        return _size(curves, *corpus) / tokens - 1
+    def miss(curves: Floats) -> float:
+        return _size(curves, ranks.ranks, ranks.offsets, ranks.domain_tokens, recipe.max_repeats) / tokens - 1
 
     scaled = recipe.curves * (_THRESHOLD + recipe.scale_floor * _FLOOR)
     fixed = recipe.curves - scaled
     if miss(fixed) > 0:
-        curves, _ = _bracket(fixed * (1 - _FLOOR), fixed * _FLOOR, 1.0, tokens, *corpus)
+        curves, _ = _bisect(fixed * (1 - _FLOOR), fixed * _FLOOR, 1.0, miss)
     else:
-        below, above = _bracket(fixed, scaled, _saturating_factor(recipe), tokens, *corpus)
+        below, above = _bisect(fixed, scaled, _saturating_factor(recipe), miss)
         curves = min(below, above, key=lambda curves: abs(miss(curves)))
         if abs(miss(curves)) > TOLERANCE:
-            _, curves = _bracket(below, _FLOOR * scaled.any(axis=0), recipe.max_repeats, tokens, *corpus)
+            _, curves = _bisect(below, _FLOOR * scaled.any(axis=0), recipe.max_repeats, miss)
     if miss(curves) < -TOLERANCE:
         raise UnreachableBudget(
             f"The recipe cannot fill a budget of {format_size(tokens)} tokens from the domains that it keeps. "
-            f"The largest budget that fits is {int(_size(curves, *corpus)):,}. "
+            f"The largest budget that fits is {int(round((1 + miss(curves)) * tokens, 3)):,}. "
             "Lower --tokens, raise --max-repeats or keep more domains."
         )
     _, threshold, _, floor = curves
     return replace(recipe, threshold=threshold, floor=floor)
 
 
-def reach(recipe: Recipe, tokens: int, domain_tokens: NDArray[np.int64], longest: NDArray[np.int64]) -> NDArray:
+def threshold_bound(recipe: Recipe, tokens: int, domain_tokens: NDArray, longest: NDArray) -> Floats:
     """Per domain, a rank that the fitted ω cannot pass, so that the documents beyond it need no sorting."""
     # At factor f a domain gives at least min(1, f·rate) of its tokens, less one document.
     rate, needed = np.maximum(recipe.threshold, recipe.scale_floor * recipe.floor), tokens + longest.sum()
@@ -88,59 +93,43 @@ def _saturating_factor(recipe: Recipe) -> float:
     return float((goal / np.maximum(start, 1e-100))[start > 0].max(initial=0))
 
 
-def _bracket(
-    start: NDArray[np.float64],
-    direction: NDArray[np.float64],
-    limit: float,
-    tokens: int,
-    ranks: NDArray[np.float64],
-    offsets: NDArray[np.int64],
-    domain_tokens: NDArray[np.int64],
-    max_repeats: float,
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The curves just below and just above `tokens`, among `start` plus 0 to `limit` times `direction`."""
+def _bisect(start: Floats, direction: Floats, limit: float, miss: Callable[[Floats], float]) -> tuple[Floats, Floats]:
+    """The curves on either side of `miss` = 0, among `start` plus 0 to `limit` times `direction`."""
     low, high = 0.0, limit
     while high - low > 1e-5 * high and high > 1e-15 * min(limit, 1.0):
         middle = np.sqrt(low * high) if low else high / 16
-        if _size(start + middle * direction, ranks, offsets, domain_tokens, max_repeats) < tokens:
-            low = middle
-        else:
-            high = middle
+        low, high = (middle, high) if miss(start + middle * direction) < 0 else (low, middle)
     return start + low * direction, start + high * direction
 
 
 @njit(cache=True, nogil=True)
 def _size(
-    curves: NDArray[np.float64],
-    ranks: NDArray[np.float64],
-    offsets: NDArray[np.int64],
-    domain_tokens: NDArray[np.int64],
-    max_repeats: float,
+    curves: Floats, ranks: Floats, offsets: NDArray[np.int64], domain_tokens: NDArray[np.int64], max_repeats: float
 ) -> float:
     """Expected tokens. A rank is a running share of tokens, so the gap between two ranks is the tokens between."""
     size = 0.0
     for m in range(len(domain_tokens)):
         steepness, threshold, boost, floor = curves[0, m], curves[1, m], curves[2, m], curves[3, m]
-        rungs = ranks[offsets[m] : offsets[m + 1]]
-        stop = _count_up_to(rungs, threshold) if threshold > 0 else 0
-        flat = _count_up_to(rungs[:stop], threshold - _FLAT / steepness) if steepness * boost > 0 else stop
+        own = ranks[offsets[m] : offsets[m + 1]]
+        stop = _count_up_to(own, threshold) if threshold > 0 else 0
+        flat = _count_up_to(own[:stop], threshold - _FLAT / steepness) if steepness * boost > 0 else stop
         first, covered, share = 0, 0.0, 0.0
         for step in range(_STEPS + 1):
             last = flat + (stop - flat) * step // _STEPS
             if last > first:
-                rank = (rungs[first] + rungs[last - 1]) / 2
+                rank = (own[first] + own[last - 1]) / 2
                 copies = float(sampling_curve(rank, steepness, threshold, boost, floor, max_repeats))
-                share += (rungs[last - 1] - covered) * copies
-                first, covered = last, rungs[last - 1]
+                share += (own[last - 1] - covered) * copies
+                first, covered = last, own[last - 1]
         size += domain_tokens[m] * (share + (1 - covered) * min(floor, max_repeats))
     return size
 
 
 @njit(cache=True, nogil=True)
-def _count_up_to(rungs: NDArray[np.float64], rank: float) -> int:
+def _count_up_to(ranks: Floats, rank: float) -> int:
     """`np.searchsorted`, which takes Numba a second to compile."""
-    low, high = 0, len(rungs)
+    low, high = 0, len(ranks)
     while low < high:
         middle = (low + high) // 2
-        low, high = (middle + 1, high) if rungs[middle] <= rank else (low, middle)
+        low, high = (middle + 1, high) if ranks[middle] <= rank else (low, middle)
     return low

@@ -1,14 +1,15 @@
-"""The method's equations as pure array functions. Pools in memory and streamed corpora both go through them."""
+"""QuaDMix's equations as pure array functions, shared by selection in memory and streamed selection."""
 
 import numpy as np
 from numba import njit
 from numba.extending import register_jitable
 from numpy.typing import ArrayLike, NDArray
 
+from quadmix.base.arrays import Floats
 from quadmix.base.hashing import uniform
 from quadmix.config import defaults
 
-TIE_BITS = 18  # what a 64-bit sort key has left after a domain and a shortfall
+TIE_BITS = 18  # what a 64-bit sort key has left after a domain and a quality key
 _LARGEST = 2.0**32 - 1
 
 
@@ -20,7 +21,7 @@ def sampling_curve(
     boost: ArrayLike,
     floor: ArrayLike,
     max_repeats: ArrayLike = defaults.MAX_REPEATS,
-) -> NDArray[np.float64]:
+) -> Floats:
     """Expected copies: (2 / (1 + exp(−λ(ω − r))))^η + ε where r ≤ ω, else ε. The arguments broadcast."""
     margin = np.subtract(threshold, rank)
     boosted = np.power(2 / (1 + np.exp(-np.multiply(steepness, np.maximum(margin, 0.0)))), boost)
@@ -29,9 +30,7 @@ def sampling_curve(
 
 
 @njit(cache=True, nogil=True)
-def expected_copies(
-    ranks: NDArray[np.float64], domain: NDArray[np.int32], curves: NDArray[np.float64], max_repeats: float
-) -> NDArray[np.float64]:
+def expected_copies(ranks: Floats, domain: NDArray[np.int32], curves: Floats, max_repeats: float) -> Floats:
     """`sampling_curve` for each document, given `Recipe.curves`. Most documents lie past ω and cost no exponential."""
     copies = np.empty(len(ranks))
     for i in range(len(ranks)):
@@ -43,25 +42,21 @@ def expected_copies(
     return copies
 
 
-def merge(
-    percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: NDArray[np.float64]
-) -> NDArray[np.uint32]:
-    """The α-weighted sum of percentiles as a 32-bit shortfall from the best possible, so 0 sorts first."""
+def merge(percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: Floats) -> NDArray[np.uint32]:
+    """The α-weighted sum of percentiles as a 32-bit quality key. The best possible is 0, so it sorts first."""
     totals = weights.sum(axis=1, keepdims=True)
-    return _shortfalls(percentiles, domain, np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST))
+    return _quality_keys(percentiles, domain, np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST))
 
 
 @njit(cache=True, nogil=True)
-def _shortfalls(
-    percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: NDArray[np.float64]
-) -> NDArray[np.uint32]:
-    shortfall = np.empty(len(domain), np.uint32)
+def _quality_keys(percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: Floats) -> NDArray[np.uint32]:
+    keys = np.empty(len(domain), np.uint32)
     for i in range(len(domain)):
         row, quality = np.uint32(domain[i]), 0.0
         for n in range(scaled.shape[1]):
             quality += scaled[row, n] * percentiles[i, n]
-        shortfall[i] = np.int64(_LARGEST - quality)
-    return shortfall
+        keys[i] = np.int64(_LARGEST - quality)
+    return keys
 
 
 def tie_breaks(keys: NDArray[np.uint64], seed: int) -> NDArray[np.int32]:

@@ -1,4 +1,4 @@
-"""Reading the JSON of a recipe, as people write it by hand."""
+"""Strict reading of a recipe's JSON, which people edit by hand: a misspelt or repeated key is an error."""
 
 import json
 from collections import Counter

@@ -1,4 +1,7 @@
-"""A recipe, its file, and how it is matched to a corpus by name."""
+"""A recipe: per domain, a weight for each quality criterion and the four numbers of a sampling curve.
+
+It is stored as JSON, and matched to a corpus by the names of its domains and criteria, never by their order.
+"""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -95,7 +98,7 @@ class Recipe:
         kept = (self.threshold > 0) | (self.floor > 0)
         if absent := [name for m, name in enumerate(self.domains) if kept[m] and m not in rows]:
             log.warning("The corpus has no documents in these domains of the recipe: %s.", listed(absent))
-        # Place −1 reads the zeros that pad the end.
+        # Index −1 reads the zeros that pad the end.
         weights = np.pad(self.weights, (0, 1))[rows][:, columns]
         curves: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS}
         if others and self.other_domains == "random":
@@ -240,7 +243,7 @@ def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
 
 
 def places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
-    """Where each wanted name is in `known`, or −1. Letter case counts only where it tells two names apart."""
-    exact, taken = {name: place for place, name in enumerate(known)}, set(wanted)
-    loose = {folded(name): place for name, place in exact.items() if name not in taken}
+    """Each wanted name's index in `known`, or −1. Letter case counts only where it tells two names apart."""
+    exact, taken = {name: index for index, name in enumerate(known)}, set(wanted)
+    loose = {folded(name): index for name, index in exact.items() if name not in taken}
     return [exact.get(name, loose.get(folded(name), -1)) for name in wanted]

@@ -1,8 +1,8 @@
-"""An exact sort of more keys than fit in memory.
+"""An exact sort of more keys than fit in memory: a sample sort, which reads and writes each key twice.
 
-Samples divide the keys into buckets. Each run, a stretch of the corpus, stores its keys bucket by bucket, so a bucket
-is one slice of every run. A bucket's job sorts its slices together and stores a result for each key, in the slices'
-order; from there a run collects its own.
+A sample of the keys sets the bucket edges. Each chunk of the corpus stores its keys bucket by bucket, so a bucket is
+one slice of every chunk's file. A bucket's job sorts its slices together and stores a result for each key, in the
+slices' order; each chunk then collects its own results.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -20,7 +20,7 @@ from quadmix.corpus.table import DocumentTable
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic
 
-_SAMPLES = 256  # of a run, at least; a bucket is then seldom a tenth off its size
+_SAMPLES = 256  # of a chunk, at least; a bucket is then seldom a tenth off its size
 
 
 def save(path: Path | str, *arrays: NDArray) -> None:
@@ -33,7 +33,7 @@ def load(path: Path | str, dtype: DTypeLike, count: int, offset: int = 0) -> NDA
     return _read([(path, offset, count)], dtype)
 
 
-class Parts(Protocol):
+class IndexedCorpus(Protocol):
     """What selection needs of a corpus index."""
 
     @property
@@ -50,28 +50,34 @@ class Parts(Protocol):
 
 
 @dataclass(frozen=True)
-class Plan:
-    corpus: Parts
+class Chunks:
+    """The corpus divided into chunks of consecutive parts, each small enough to sort in memory."""
+
+    corpus: IndexedCorpus
     scratch: Path
-    size: int  # of a run and of a bucket, in documents
+    size: int  # of a chunk and of a bucket, in documents
     stride: int  # one key in so many is a sample
-    runs: list[range]  # of parts
+    parts: list[range]  # each chunk's part numbers
+
+    def __len__(self) -> int:
+        return len(self.parts)
 
     @classmethod
-    def make(cls, corpus: Parts, scratch: Path, size: int) -> "Plan":
+    def make(cls, corpus: IndexedCorpus, scratch: Path, size: int) -> "Chunks":
         rows = np.array([part.stop - part.start for part in corpus.parts])
         firsts = np.unique((np.cumsum(rows) - rows) // size, return_index=True)[1].tolist()
         spans = [range(*ends) for ends in pairwise([*firsts, len(rows)])]
         stride = max(size // max(_SAMPLES, 4 * len(spans)), 1)
         return cls(corpus, scratch, size, stride, spans)
 
-    def tables(self, run: int) -> Iterator[DocumentTable]:
-        return map(self.corpus.table, self.runs[run])
+    def tables(self, chunk: int) -> Iterator[DocumentTable]:
+        return map(self.corpus.table, self.parts[chunk])
 
-    def each_run(self, executor: Executor, job: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
-        return executor.map(partial(job, *arguments), range(len(self.runs)))
+    def map(self, executor: Executor, job: Callable[..., Any], *arguments: Any) -> Iterator[Any]:
+        """`job(self, *arguments, chunk)` for each chunk."""
+        return executor.map(partial(job, self, *arguments), range(len(self)))
 
-    def divide(self, samples: Iterable[NDArray[np.uint64]], highest: int) -> NDArray[np.uint64]:
+    def bucket_edges(self, samples: Iterable[NDArray[np.uint64]], highest: int) -> NDArray[np.uint64]:
         """The lowest key of each bucket but the first. A key that could fill a bucket gets one to itself."""
         edges = np.sort(np.concatenate(list(samples)))[:: self.size // self.stride]
         heavy = edges[1:][edges[1:] == edges[:-1]]
@@ -79,13 +85,13 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Column:
-    """The files of one sort."""
+class SortFiles:
+    """The names of one sort's files."""
 
     stem: Path
 
-    def run_file(self, run: int) -> str:  # making a Path takes longer than reading a slice
-        return f"{self.stem}-run-{run}"
+    def chunk_file(self, chunk: int) -> str:  # making a Path takes longer than reading a slice
+        return f"{self.stem}-chunk-{chunk}"
 
     def bucket_file(self, bucket: int) -> str:
         return f"{self.stem}-bucket-{bucket}"
@@ -97,24 +103,24 @@ class Column:
 
 @dataclass(frozen=True)
 class Buckets:
-    column: Column
-    bounds: NDArray[np.int64]  # [runs, buckets + 1]
+    files: SortFiles
+    bounds: NDArray[np.int64]  # [chunks, buckets + 1]
 
     def __len__(self) -> int:
         return self.bounds.shape[1] - 1
 
     def gather(self, bucket: int, dtype: DTypeLike, skip: int = 0) -> NDArray:
-        """The bucket's slices of an array that the runs store after `skip` bytes a key."""
+        """The bucket's slices of an array that the chunks store after `skip` bytes a key."""
         starts, stops, lengths = self.bounds[:, [bucket, bucket + 1, -1]].T
         offsets = skip * lengths + starts * np.dtype(dtype).itemsize
-        files = map(self.column.run_file, range(len(starts)))
-        return _read(list(zip(files, offsets.tolist(), (stops - starts).tolist(), strict=True)), dtype)
+        paths = map(self.files.chunk_file, range(len(starts)))
+        return _read(list(zip(paths, offsets.tolist(), (stops - starts).tolist(), strict=True)), dtype)
 
-    def collect(self, run: int, dtype: DTypeLike, buckets: NDArray[np.intp]) -> NDArray:
-        """The results that `buckets` stored for a run's keys, bucket by bucket."""
-        offsets = np.diff(self.bounds[:run].sum(axis=0))[buckets] * np.dtype(dtype).itemsize
-        files, counts = map(self.column.bucket_file, buckets), np.diff(self.bounds[run])[buckets]
-        return _read(list(zip(files, offsets.tolist(), counts.tolist(), strict=True)), dtype)
+    def collect(self, chunk: int, dtype: DTypeLike, buckets: NDArray[np.intp]) -> NDArray:
+        """The results that `buckets` stored for a chunk's keys, bucket by bucket."""
+        offsets = np.diff(self.bounds[:chunk].sum(axis=0))[buckets] * np.dtype(dtype).itemsize
+        paths, counts = map(self.files.bucket_file, buckets), np.diff(self.bounds[chunk])[buckets]
+        return _read(list(zip(paths, offsets.tolist(), counts.tolist(), strict=True)), dtype)
 
 
 def _read(slices: Sequence[tuple[Path | str, int, int]], dtype: DTypeLike) -> NDArray:

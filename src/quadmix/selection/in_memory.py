@@ -1,4 +1,7 @@
-"""A pool in memory, prepared once so that rating a recipe is one merge and a sort of only the documents it keeps."""
+"""Apply recipes to a pool in memory, as the search does thousands of times.
+
+Percentiles are computed once. A recipe then costs one merge, and a sort of only the documents that it can keep.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,12 +11,12 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.base.arrays import Floats
 from quadmix.corpus.table import DocumentTable
-from quadmix.recipe.budget import SortedRanks, fit_budget, reach
+from quadmix.recipe.budget import SortedRanks, fit_budget, threshold_bound
 from quadmix.recipe.equations import expected_copies, merge, tie_breaks
 from quadmix.recipe.recipe import Recipe
-from quadmix.selection.keys import needs_64_bits, score_keys
-from quadmix.selection.sorting import PLACE, doubled_mid_ranks, sorted_with_places
+from quadmix.selection.sorting import INDEX_MASK, doubled_mid_ranks, needs_64_bits, score_keys, sorted_with_indices
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
 _FLOAT32_DOCUMENTS = 2**24  # with fewer, float32 tells all percentiles apart
@@ -47,50 +50,48 @@ class Documents:
         fields = ("percentiles", "domain", "tokens", "tie_break")
         return replace(self, **{name: getattr(self, name)[indices] for name in fields})
 
-    def ranks(self, weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    def ranks(self, weights: Floats) -> Floats:
         """The share of its domain's tokens in documents at least as good, for each document."""
-        return self.ranking(weights)[0]
-
-    def ranking(self, weights: NDArray[np.float64]) -> tuple[NDArray[np.float64], SortedRanks]:
-        """The ranks by document, and sorted by domain."""
         weights = np.broadcast_to(weights, (len(self.domains), len(self.criteria))).astype(np.float64, order="C")
-        documents, ladder = self._rank(weights, np.ones(len(self.domains)))
+        documents, sorted_ranks = self._rank(weights, np.ones(len(self.domains)))
         ranks = np.empty(len(self))
-        ranks[documents] = ladder.ranks
-        return ranks, ladder
+        ranks[documents] = sorted_ranks.ranks
+        return ranks
 
-    def expected_copies(self, recipe: Recipe) -> NDArray[np.float64]:
+    def expected_copies(self, recipe: Recipe) -> Floats:
         recipe = recipe.match(self.domains, self.criteria)
         return self._copies(recipe, *self._rank(recipe.weights, recipe.threshold))
 
     def fit_budget(self, recipe: Recipe, tokens: int) -> Recipe:
         return self._fit(recipe, tokens)[0]
 
-    def select(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.float64]]:
+    def select(self, recipe: Recipe, tokens: int) -> tuple[Recipe, Floats]:
         """The recipe brought to `tokens`, and each document's expected copies under it."""
-        fitted, documents, ladder = self._fit(recipe, tokens)
-        return fitted, self._copies(fitted, documents, ladder)
+        fitted, documents, sorted_ranks = self._fit(recipe, tokens)
+        return fitted, self._copies(fitted, documents, sorted_ranks)
 
     def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], SortedRanks]:
         recipe = recipe.match(self.domains, self.criteria)
-        documents, ladder = self._rank(recipe.weights, reach(recipe, tokens, self.domain_tokens, self._longest))
-        return fit_budget(recipe, tokens, ladder), documents, ladder
+        documents, sorted_ranks = self._rank(
+            recipe.weights, threshold_bound(recipe, tokens, self.domain_tokens, self._longest)
+        )
+        return fit_budget(recipe, tokens, sorted_ranks), documents, sorted_ranks
 
-    def _rank(self, weights: NDArray[np.float64], depth: NDArray[np.float64]) -> tuple[NDArray[np.uint32], SortedRanks]:
+    def _rank(self, weights: Floats, depth: Floats) -> tuple[NDArray[np.uint32], SortedRanks]:
         """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
-        place, by_place = self._tie_order
-        shortfall = merge(self.percentiles, self.domain, weights)
+        position, by_position = self._tie_order
+        quality = merge(self.percentiles, self.domain, weights)
         wanted = depth * np.maximum(self.domain_tokens, 1)
-        keys, offsets = _shortlist(shortfall, self.domain, self.tokens, place, wanted)
+        keys, offsets = _best_keys(quality, self.domain, self.tokens, position, wanted)
         for start, stop in pairwise(offsets.tolist()):
             keys[start:stop].sort()
-        documents, ranks = _accumulate(keys, offsets, by_place, self.domain_tokens)
+        documents, ranks = _accumulate(keys, offsets, by_position, self.domain_tokens)
         return documents, SortedRanks(ranks, offsets, self.domain_tokens)
 
-    def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], ladder: SortedRanks) -> NDArray[np.float64]:
+    def _copies(self, recipe: Recipe, documents: NDArray[np.uint32], sorted_ranks: SortedRanks) -> Floats:
         copies = _by_domain(np.minimum(recipe.floor, recipe.max_repeats), self.domain, np.empty(len(self)))
-        domain = np.repeat(np.arange(len(self.domains), dtype=np.int32), np.diff(ladder.offsets))
-        copies[documents] = expected_copies(ladder.ranks, domain, recipe.curves, recipe.max_repeats)
+        domain = np.repeat(np.arange(len(self.domains), dtype=np.int32), np.diff(sorted_ranks.offsets))
+        copies[documents] = expected_copies(sorted_ranks.ranks, domain, recipe.curves, recipe.max_repeats)
         return copies
 
     @cached_property
@@ -101,67 +102,63 @@ class Documents:
 
     @cached_property
     def _tie_order(self) -> tuple[NDArray[np.uint32], NDArray[np.uint32]]:
-        """Each document's place by tie-break, and each place's (document, tokens).
+        """Each document's position in tie-break order, and each position's (document, tokens).
 
-        The place breaks ties and names the document at once, so a plain sort does the work of an argsort.
+        The position breaks ties and names the document at once, so a plain sort does the work of an argsort.
         """
-        order = sorted_with_places(self.tie_break.astype(np.uint32)) & PLACE
-        place = np.empty(len(self), np.uint32)
-        place[order] = np.arange(len(self))
-        return place, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
+        order = sorted_with_indices(self.tie_break.astype(np.uint32)) & INDEX_MASK
+        position = np.empty(len(self), np.uint32)
+        position[order] = np.arange(len(self))
+        return position, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
 
 
-def _shortlist(
-    shortfall: NDArray[np.uint32],
-    domain: NDArray[np.int32],
-    tokens: NDArray[np.int32],
-    place: NDArray[np.uint32],
-    wanted: NDArray[np.float64],
+def _best_keys(
+    quality: NDArray[np.uint32], domain: NDArray, tokens: NDArray, position: NDArray[np.uint32], wanted: Floats
 ) -> tuple[NDArray[np.uint64], NDArray[np.int64]]:
     """Sort keys, grouped by domain, of the best bins that together hold more than `wanted` tokens."""
     bins = np.zeros((len(wanted), 1 << (32 - _BIN_SHIFT), 2), np.int64)  # tokens, documents
-    _tally(shortfall, domain, tokens, bins)
+    _histogram(quality, domain, tokens, bins)
     held = bins[:, :, 0]
     taken = (held.cumsum(axis=1) - held <= wanted[:, None]) & (wanted[:, None] > 0)
     offsets = np.append(0, (bins[:, :, 1] * taken).sum(axis=1).cumsum())
     keys = np.empty(offsets[-1], np.uint64)
-    _pick(shortfall, domain, place, taken.sum(axis=1) << _BIN_SHIFT, offsets.copy(), keys)
+    _gather(quality, domain, position, taken.sum(axis=1) << _BIN_SHIFT, offsets.copy(), keys)
     return keys, offsets
 
 
 @njit(cache=True, nogil=True)
-def _tally(shortfall: NDArray, domain: NDArray, tokens: NDArray, bins: NDArray) -> None:
+def _histogram(quality: NDArray, domain: NDArray, tokens: NDArray, bins: NDArray) -> None:
     for i in range(len(domain)):
-        own, b = np.uint32(domain[i]), shortfall[i] >> np.uint32(_BIN_SHIFT)
+        own, b = np.uint32(domain[i]), quality[i] >> np.uint32(_BIN_SHIFT)
         bins[own, b, 0] += tokens[i]
         bins[own, b, 1] += 1
 
 
 @njit(cache=True, nogil=True)
-def _pick(shortfall: NDArray, domain: NDArray, place: NDArray, cut: NDArray, cursor: NDArray, keys: NDArray) -> None:
+def _gather(quality: NDArray, domain: NDArray, position: NDArray, cut: NDArray, cursor: NDArray, keys: NDArray) -> None:
     for i in range(len(domain)):
         own = np.uint32(domain[i])
-        if shortfall[i] < cut[own]:
-            keys[cursor[own]] = np.uint64(shortfall[i]) << np.uint64(32) | np.uint64(place[i])
+        if quality[i] < cut[own]:
+            keys[cursor[own]] = np.uint64(quality[i]) << np.uint64(32) | np.uint64(position[i])
             cursor[own] += 1
 
 
 @njit(cache=True, nogil=True)
 def _accumulate(
-    keys: NDArray[np.uint64], offsets: NDArray[np.int64], by_place: NDArray[np.uint32], totals: NDArray[np.int64]
-) -> tuple[NDArray[np.uint32], NDArray[np.float64]]:
+    keys: NDArray[np.uint64], offsets: NDArray[np.int64], by_position: NDArray[np.uint32], totals: NDArray[np.int64]
+) -> tuple[NDArray[np.uint32], Floats]:
     documents, ranks = np.empty(len(keys), np.uint32), np.empty(len(keys))
     for m in range(len(totals)):
         running = 0
         for j in range(offsets[m], offsets[m + 1]):
-            place = np.uint32(keys[j])
-            running += by_place[place, 1]
-            documents[j], ranks[j] = by_place[place, 0], running / max(totals[m], 1)
+            position = np.uint32(keys[j])
+            running += by_position[position, 1]
+            documents[j], ranks[j] = by_position[position, 0], running / max(totals[m], 1)
     return documents, ranks
 
 
 @njit(cache=True, nogil=True)
-def _by_domain(values: NDArray[np.float64], domain: NDArray[np.int32], out: NDArray[np.float64]) -> NDArray[np.float64]:
+def _by_domain(values: Floats, domain: NDArray[np.int32], out: Floats) -> Floats:
     """`values[domain]`, without NumPy's copy of the indices to 64 bits."""
     for i in range(len(domain)):
         out[i] = values[np.uint32(domain[i])]

@@ -1,77 +1,72 @@
-"""Whole copies from expected ones, by the pivotal method (Deville and Tillé, 1998) weighted by tokens.
+"""Round expected copies to whole ones, by the pivotal method (Deville and Tillé, 1998) weighted by tokens.
 
-Two undecided documents trade probability, keeping their expected tokens fixed, until one is in or out. The trade is
-a fair bet, so each document keeps its probability; and a domain's tokens end within one document of their expectation.
+Each step moves probability between two undecided documents until one of them is at 0 or 1. It keeps both expectations
+and their sum in tokens, so a domain's tokens end within one document of their expectation. It takes one pass.
 """
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.base.arrays import Floats
 from quadmix.base.hashing import uniform
 
-
-def settle(
-    expected: NDArray[np.float64],
-    tokens: NDArray[np.int32],
-    group: NDArray[np.int32],
-    keys: NDArray[np.uint64],
-    seed: int,
-    purpose: str,
-) -> tuple[NDArray[np.int32], NDArray[np.int64], NDArray[np.float64]]:
-    """Whole copies, but for one document a group at most: also returns those, and their chances of one more."""
-    groups, copies = int(group.max(initial=0)) + 1, np.zeros(len(expected), np.int32)
-    # Per group: the undecided document, its tokens, and its expected tokens.
-    holder, size, stake = np.full(groups, -1), np.zeros(groups), np.zeros(groups)
-    _trade(expected, tokens, group, uniform(keys, seed, purpose), copies, holder, size, stake)
-    left = np.flatnonzero(stake > 0)
-    return copies, holder[left], stake[left] / size[left]
+Ints = NDArray[np.int32]
 
 
-def draw_copies(
-    expected: NDArray[np.float64],
-    tokens: NDArray[np.int32],
-    domain: NDArray[np.int32],
-    keys: NDArray[np.uint64],
-    seed: int,
-) -> NDArray[np.int32]:
-    """Whole copies of all: within each domain, then across domains, and a coin for the last document."""
-    copies, left, chance = settle(expected, tokens, domain, keys, seed, "copies in a domain")
-    extra, last, chance = settle(chance, tokens[left], np.zeros(len(left), np.int32), keys[left], seed, "copies in all")
+def round_copies(
+    expected: Floats, tokens: Ints, group: Ints, keys: NDArray[np.uint64], seed: int, purpose: str
+) -> tuple[Ints, NDArray[np.int64], Floats]:
+    """Whole copies; the documents left undecided, at most one per group; and their probabilities of one more copy."""
+    copies = np.zeros(len(expected), np.int32)
+    # Per group: the undecided document, its tokens, and how many of them are expected.
+    pending = np.full(int(group.max(initial=0)) + 1, -1)
+    size, mass = np.zeros((2, len(pending)))
+    _pivot(expected, tokens, group, uniform(keys, seed, purpose), copies, pending, size, mass)
+    left = np.flatnonzero(mass > 0)
+    return copies, pending[left], mass[left] / size[left]
+
+
+def draw_copies(expected: Floats, tokens: Ints, domain: Ints, keys: NDArray[np.uint64], seed: int) -> Ints:
+    """Round within each domain, then across domains; the last undecided document gets an independent draw."""
+    copies, left, chance = round_copies(expected, tokens, domain, keys, seed, "copies in a domain")
+    extra, last, chance = round_copies(
+        chance, tokens[left], np.zeros(len(left), np.int32), keys[left], seed, "copies in all"
+    )
     copies[left] += extra
     copies[left[last]] += uniform(keys[left[last]], seed, "last copy") < chance
     return copies
 
 
 @njit(cache=True, nogil=True)
-def _trade(
-    expected: NDArray[np.float64],
-    tokens: NDArray[np.int32],
-    group: NDArray[np.int32],
-    draws: NDArray[np.float64],
-    copies: NDArray[np.int32],
-    holder: NDArray[np.int64],
-    size: NDArray[np.float64],
-    stake: NDArray[np.float64],
+def _pivot(
+    expected: Floats,
+    tokens: Ints,
+    group: Ints,
+    draws: Floats,
+    copies: Ints,
+    pending: NDArray[np.int64],
+    size: Floats,
+    mass: Floats,
 ) -> None:
     for i in range(len(expected)):
         if not tokens[i]:
             continue
         g, copies[i] = np.uint32(group[i]), int(expected[i])
-        offered = (expected[i] - copies[i]) * tokens[i]
-        if offered == 0:
+        own_mass = (expected[i] - copies[i]) * tokens[i]
+        if own_mass == 0:
             continue
-        # The pot goes first to the holder, who then has `most`, or first to the newcomer, which leaves it `least`.
-        pot = stake[g] + offered
-        most, least = min(pot, size[g]), max(pot - tokens[i], 0.0)
-        if holder[g] >= 0 and draws[i] * (most - least) < stake[g] - least:
-            if pot < size[g]:
-                stake[g] = pot
+        # The pending document's mass rises to `most` or falls to `least`, with the odds that keep its mean.
+        total = mass[g] + own_mass
+        most, least = min(total, size[g]), max(total - tokens[i], 0.0)
+        if pending[g] >= 0 and draws[i] * (most - least) < mass[g] - least:
+            if total < size[g]:
+                mass[g] = total
             else:
-                copies[holder[g]] += 1
-                holder[g], size[g], stake[g] = i, tokens[i], pot - size[g]
-        elif pot < tokens[i]:
-            holder[g], size[g], stake[g] = i, tokens[i], pot
+                copies[pending[g]] += 1
+                pending[g], size[g], mass[g] = i, tokens[i], total - size[g]
+        elif total < tokens[i]:
+            pending[g], size[g], mass[g] = i, tokens[i], total
         else:
             copies[i] += 1
-            stake[g] = least
+            mass[g] = least

@@ -35,7 +35,7 @@ def load(path: Path, options: Options) -> Model:
         return logits.sigmoid() if config.problem_type == "multi_label_classification" else logits.softmax(dim=1)
 
     return Model(
-        [str(config.id2label[place]) for place in range(config.num_labels)],
+        [str(config.id2label[index]) for index in range(config.num_labels)],
         lambda texts: pretrained.in_batches(forward, pretrained.encode(tokenizer, texts, limit), pad, options.device),
     )
 
@@ -55,7 +55,7 @@ class _Nvidia(torch.nn.Module):
 def _load_nvidia(path: Path, saved: dict[str, Any], options: Options) -> _Nvidia:
     """Only the shape comes from the base model. Its own weights would all be replaced, and may be a pickle."""
     config = pretrained.load_part("AutoConfig", saved["base_model"], options)
-    config.id2label = {int(place): label for place, label in saved["id2label"].items()}
+    config.id2label = {int(index): label for index, label in saved["id2label"].items()}
     encoder = import_transformers().AutoModel.from_config(
         config, dtype=torch.float32, trust_remote_code=options.trust_remote_code
     )

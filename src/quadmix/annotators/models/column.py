@@ -99,7 +99,7 @@ class ModelColumn:
         return [values]
 
     def _label(self, labels: list[str]) -> int | None:
-        """The place of the label that is the score. None for a domain."""
+        """The index of the label that is the score. None for a domain."""
         wanted = self.choice.label
         if self.choice.is_domain:
             if len(labels) < 2:
@@ -108,9 +108,9 @@ class ModelColumn:
         if wanted is None and len(labels) == 1:
             return 0
         wanted = (wanted or "").removeprefix("__label__")
-        for spell in (str, str.lower):
-            if spell(wanted) in (spellings := [*map(spell, labels)]):
-                return spellings.index(spell(wanted))
+        for normalise in (str, str.lower):
+            if normalise(wanted) in (spellings := [*map(normalise, labels)]):
+                return spellings.index(normalise(wanted))
         fault = f"has no label {wanted!r}" if wanted else "has several labels"
         raise QuadmixError(
             f"{self.source.name} {fault}. End the option with #LABEL, for the one that means good: "

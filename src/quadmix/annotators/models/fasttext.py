@@ -15,9 +15,9 @@ from quadmix.errors import QuadmixError
 FILES = ("*.bin", "*.ftz")
 USES_GPU = False
 
-# The file's mark, its width, its kind and its number of labels.
+# The file's magic number, its width, its kind and its number of labels.
 _HEADER = struct.Struct("<i4xi24xi32xi")
-_MARK, _CLASSIFIER = 793712314, 3
+_MAGIC, _CLASSIFIER = 793712314, 3
 
 
 def load(path: Path, options: Options) -> Model:
@@ -35,8 +35,8 @@ def load(path: Path, options: Options) -> Model:
 def _check(path: Path) -> None:
     """Given a file that is cut short, fastText fills the memory or predicts from what it never read."""
     with path.open("rb") as file:
-        mark, width, kind, labels = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
-        if mark != _MARK or kind != _CLASSIFIER:
+        magic, width, kind, labels = _HEADER.unpack(file.read(_HEADER.size).ljust(_HEADER.size))
+        if magic != _MAGIC or kind != _CLASSIFIER:
             raise QuadmixError(f"{path} is not a fastText classifier. Give a supervised model's .bin or .ftz file.")
         # It ends with the output matrix after its shape or, if quantised, with 256 centroids after four sizes.
         file.seek(max(path.stat().st_size - 4 * max(labels, 256) * width - 16, 0))
@@ -48,11 +48,11 @@ def _check(path: Path) -> None:
 
 
 def _predict(model: Any, labels: list[str], texts: list[str]) -> NDArray[np.float32]:
-    places = {label: place for place, label in enumerate(labels)}
+    indices = {label: index for index, label in enumerate(labels)}
     found = np.zeros((len(texts), len(labels)), np.float32)  # a hierarchical softmax leaves unlikely labels out
     for row, text in zip(found, texts, strict=True):
         names, probabilities = model.predict(" ".join(text.strip().splitlines()), k=-1)
-        row[[places[name] for name in names]] = probabilities
+        row[[indices[name] for name in names]] = probabilities
         if not names:
             row[:] = np.nan
     return found

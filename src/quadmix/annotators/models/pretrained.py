@@ -85,9 +85,9 @@ def in_batches(
         width = max(len(rows[order[done]]), 1)
         chosen = order[done : done + (1 if pad is None else max(_BATCH_TOKENS[device] // width, 1))]
         tokens, mask = np.full((len(chosen), width), pad or 0), np.zeros((len(chosen), width), np.int64)
-        for place, row in enumerate(chosen):
+        for i, row in enumerate(chosen):
             span = slice(width - len(rows[row]), None) if left else slice(len(rows[row]))
-            tokens[place, span], mask[place, span] = rows[row], 1
+            tokens[i, span], mask[i, span] = rows[row], 1
         outputs.append(forward(torch.from_numpy(tokens).to(device), torch.from_numpy(mask).to(device)))
         done += len(chosen)
     return torch.cat(outputs).float().cpu().numpy()[np.argsort(order)]
