@@ -166,7 +166,7 @@ def test_sample_reads_the_output_and_neither_command_takes_the_others_folder(tmp
         ("\n", {}, "No document has any text"),
         ("", {}, "no bytes"),
         ('{"text": "a"}\n{"text":', {}, "record 2"),
-        ([{"text": "a"}], {"domains": -1}, "--domains is -1"),
+        ([{"text": "a"}], {"domains": -1}, "--domains cannot be -1"),
         ([{"text": "a"}], {"domains": 0, "statistics": False}, "nothing to add"),
         ([{"text": "a"}], {"domains": 3, "domain_model": "nvidia"}, "Give one of them"),
         ([{"text": "a"}], {"prefix": "a.b"}, "cannot name a column"),
