@@ -9,12 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import quadmix
-from quadmix.corpus.formats import delimited, jsonl
 from quadmix.corpus.spec import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
 from quadmix.io.input_limits import COLUMNS, CRITERIA, LABELS, NESTING, JsonDepth
-from quadmix.mixtures.sheet import Sheet
+from quadmix.io.tables import delimited, jsonl
+from quadmix.mixtures.tables import Sheet
 from quadmix.recipe.recipe import Recipe, load_recipe
 from quadmix.valset.rows import read_items
 from tests.corpus.samples import index_of, save

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import quadmix
-from quadmix.corpus.files import stat
-from quadmix.corpus.formats import delimited, read_all
-from quadmix.corpus.formats.block import Request
+from quadmix.io.tables import delimited
+from quadmix.io.tables.batches import Request, read_all
+from quadmix.io.tables.files import stat
 from quadmix.recipe.recipe import Recipe, load_recipe, save_recipe
 from quadmix.valset.load import load_valset
 from tests.corpus.samples import as_csv, save

@@ -1,7 +1,7 @@
 import pytest
 
 from quadmix.corpus import scan
-from quadmix.corpus.formats import delimited, jsonl, parquet
+from quadmix.io.tables import delimited, jsonl, parquet
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ import pytest
 import quadmix
 from benchmarks.studies.planted import write_planted
 from quadmix.corpus import damage
-from quadmix.corpus.files import BadShard, reading
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
+from quadmix.io.tables.files import BadShard, reading
 from quadmix.recipe.recipe import Recipe
 from tests.corpus.samples import as_csv, documents, index_of, save
 from tests.terminal import printed
@@ -114,7 +114,7 @@ def test_each_command_stops_unless_told_to_skip_and_then_lists_the_shard(corpus,
 def test_inspect_passes_the_option_on_in_its_flags(corpus):
     (corpus / "bad.csv").touch()
     shown = printed(["inspect", str(corpus), "--skip-bad-shards", "--json"])
-    assert json.loads(shown.stdout)["flags"] == "--domain source --quality score --skip-bad-shards"
+    assert json.loads(shown)["flags"] == "--domain source --quality score --skip-bad-shards"
 
 
 def test_a_run_and_its_rescore_list_the_shard_in_the_result_the_manifest_and_the_report(tmp_path):

@@ -7,13 +7,13 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain.indexing import token_counts
-from quadmix.corpus.files import stat
-from quadmix.corpus.formats import delimited, jsonl, read_all
-from quadmix.corpus.formats.block import Request
 from quadmix.corpus.spec import describe_corpus
 from quadmix.corpus.survey import survey_columns
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
+from quadmix.io.tables import batches, delimited, jsonl
+from quadmix.io.tables.batches import Request, read_all
+from quadmix.io.tables.files import stat
 from tests.corpus.samples import as_csv, as_jsonl, documents, domains, field, index_of, rows_of, save
 
 NAMES = ["a.parquet", "a.jsonl", "a.jsonl.gz", "a.json.gz", "a.jsonl.zst", "a.csv", "a.tsv", "a.csv.gz"]
@@ -44,8 +44,8 @@ def test_any_rows_of_any_part_are_read_in_any_order_of_parts(tmp_path, small_par
 
 def test_a_file_that_cannot_seek_is_read_once_for_all_its_parts(tmp_path, small_parts, monkeypatch):
     index = index_of(save(tmp_path / "a.jsonl.gz", ROWS))
-    opened, open_shard = [], jsonl.open_shard
-    monkeypatch.setattr(jsonl, "open_shard", lambda shard: (opened.append(shard), open_shard(shard))[1])
+    opened, open_shard = [], batches.open_shard
+    monkeypatch.setattr(batches, "open_shard", lambda shard: (opened.append(shard), open_shard(shard))[1])
     assert rows_of(index) == ROWS
     assert len(index.parts) > 5 and len(opened) == 1
 

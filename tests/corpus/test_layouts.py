@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import quadmix
-from quadmix.corpus import files
 from quadmix.errors import QuadmixError
+from quadmix.io.tables import files
 from tests.corpus import essential_web
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 from tests.hub import serve_hub

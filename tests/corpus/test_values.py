@@ -8,9 +8,9 @@ import pyarrow.parquet as pq
 import pytest
 
 import quadmix
-from quadmix.corpus.files import zstd
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
+from quadmix.io.tables.compression import zstd
 from quadmix.recipe.recipe import Recipe
 from tests.corpus.samples import as_jsonl, documents, domains, index_of, rows_of, save
 

@@ -1,8 +1,12 @@
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
 from quadmix.errors import QuadmixError
 from quadmix.mixtures.tables import read_candidates, read_runs
+from tests.corpus.samples import save
 
 MIXTURES = "run,web,code\na,0.25,0.75\nb,0.5,0.5\nc,1,0\n"
 LOSSES = "run,qa,math\nc,3.5,6\na,1.5,4\nb,2.5,5\n"
@@ -145,3 +149,17 @@ def test_candidates_are_matched_by_name(read, predict, id_column, ids):
 def test_candidates_with_other_domains_are_refused(read, predict, cause):
     with pytest.raises(QuadmixError, match=cause):
         read(predict=predict)
+
+
+@pytest.mark.parametrize("name", ["l.parquet", "l.jsonl", "l.csv.gz", "l.txt"])
+def test_a_table_of_runs_may_be_in_any_format(tmp_path, name):
+    rows = [{"run": run, "qa": qa, "math": math} for run, (qa, math) in zip("abc", VALUES, strict=True)]
+    runs = read_runs(save(tmp_path / "m.csv", MIXTURES), save(tmp_path / name, rows), [])
+    assert (runs.ids, runs.tasks, runs.losses.tolist()) == (["a", "b", "c"], ["qa", "math"], VALUES)
+
+
+def test_reading_a_csv_table_does_not_import_arrow(tmp_path):
+    code = "import sys, quadmix; quadmix.fit(*sys.argv[1:]); sys.exit('pyarrow' in sys.modules)"
+    subprocess.run(
+        [sys.executable, "-c", code, save(tmp_path / "m.csv", MIXTURES), save(tmp_path / "l.csv", LOSSES)], check=True
+    )

@@ -8,11 +8,11 @@ from quadmix.config.commands import InspectConfig
 from quadmix.config.model import command
 from quadmix.config.saving import to_flags
 from quadmix.corpus import survey
-from quadmix.corpus.columns import UnfitColumn
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
 from quadmix.execution import open_executor
+from quadmix.io.tables.columns import UnfitColumn
 from quadmix.results import InspectResult
 
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import pyarrow as pa
 
 from quadmix.base.progress import log, progress
-from quadmix.corpus import columns, sidefiles
-from quadmix.corpus.files import BadShard, Shard, reading
-from quadmix.corpus.formats import read_all
-from quadmix.corpus.formats.block import Request
+from quadmix.corpus import sidefiles
 from quadmix.corpus.spec import CorpusSpec, Skipped
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, threaded_map
 from quadmix.io.storage import cache_dir, fingerprint, write_json
+from quadmix.io.tables import columns
+from quadmix.io.tables.batches import Request, read_all
+from quadmix.io.tables.files import BadShard, Shard, reading
 
 VERSION = 1
 

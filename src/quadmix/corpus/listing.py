@@ -10,11 +10,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from stat import S_ISDIR
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from quadmix.base.credentials import public
 from quadmix.base.names import split_chain
-from quadmix.corpus.files import is_remote, locate, reading
 from quadmix.errors import QuadmixError
+from quadmix.io.tables.files import Partition, is_remote, locate, reading
+
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Listing(NamedTuple):
@@ -51,6 +54,18 @@ def list_source(source: str) -> Listing:
         if pattern and not sizes:
             raise FileNotFoundError
     return Listing(sizes, base)
+
+
+def partition_of(path: str, roots: Sequence[str]) -> Partition:
+    """A shard's columns from its KEY=VALUE folders, as in Hive, below the highest of `roots` that holds it."""
+    root = min((root for root in roots if path.startswith(f"{root}/")), key=len, default=path)
+    folders = (name.partition("=") for name in split_chain(path)[0][len(root) :].split("/")[:-1])
+    values = {
+        unquote(key): None if value == _HIVE_NULL else unquote(value)
+        for key, equals, value in folders
+        if key and equals
+    }
+    return tuple(values.items())
 
 
 def _is_folder(path: str) -> bool:

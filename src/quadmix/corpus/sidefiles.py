@@ -12,11 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from quadmix.base.names import codec
-from quadmix.corpus import columns, schemas
-from quadmix.corpus.files import BadShard, Shard, locate, open_shard, reading, stat
-from quadmix.corpus.formats import read_all
-from quadmix.corpus.formats.block import Request
 from quadmix.errors import QuadmixError
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Request, read_all
+from quadmix.io.tables.files import BadShard, Shard, locate, open_shard, reading, stat
 
 _DOLMA = "@attributes/"
 _COVERAGE = ".coverage"
@@ -60,7 +59,7 @@ def find(shard: str, column: str) -> Shard:
 
 
 class SideColumn:
-    """Hands out a side file's values in step with its shard."""
+    """Reads a side file's values in step with its shard."""
 
     def __init__(self, column: str, file: Shard) -> None:
         self._path, self._dolma = file.path, column.startswith(_DOLMA)

@@ -13,12 +13,12 @@ from quadmix.base.messages import without_secrets
 from quadmix.base.names import Names, as_list, each_once
 from quadmix.base.progress import log
 from quadmix.corpus import sidefiles
-from quadmix.corpus.files import Shard, forget_listings, is_remote, locate, reading, stat_all
-from quadmix.corpus.partitions import partition_of
+from quadmix.corpus.listing import partition_of
 from quadmix.corpus.presets import PRESETS, Preset
-from quadmix.corpus.sources import find_shards
+from quadmix.corpus.shards import find_shards
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
+from quadmix.io.tables.files import Shard, forget_listings, is_remote, locate, reading, stat_all
 
 VERSION = 2
 QUICK_SHARDS = 2
@@ -158,4 +158,4 @@ def _some_folders(url: str, count: int, seed: int) -> list[str]:
 
 def _sample(names: list[str], count: int, seed: int) -> list[str]:
     """A larger sample with the same seed contains the smaller, so its index is reused."""
-    return [names[place] for place in np.sort(np.random.default_rng(seed).permutation(len(names))[:count])]
+    return [names[index] for index in np.sort(np.random.default_rng(seed).permutation(len(names))[:count])]

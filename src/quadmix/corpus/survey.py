@@ -1,4 +1,7 @@
-"""A first look at a corpus: its columns, what each might be for, and how its scores are spread."""
+"""A first look at a corpus, for `inspect`: its columns, what each might be for, and how its scores are spread.
+
+The guesses come from the first 2,000 rows of a few shards; only the columns' names and types are read from all.
+"""
 
 from collections import defaultdict
 from contextlib import closing
@@ -11,16 +14,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.corpus import columns, schemas
-from quadmix.corpus.files import Shard
-from quadmix.corpus.formats import declared_schema, read_all
-from quadmix.corpus.formats.block import Request
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io import input_limits
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Request, declared_schema, read_all
+from quadmix.io.tables.files import Shard
 
 PERCENTILES = (0, 1, 25, 50, 75, 99, 100)
 _SHARDS, _ROWS = 4, 2000  # looked at, for the columns' values
@@ -32,7 +34,7 @@ _NOT_SCORE_WORDS = {"id", "idx", "index", "count", "tokens", "row", "shard", "ti
 
 
 @dataclass(frozen=True)
-class Column:
+class ColumnSummary:
     name: str
     type: str
     null_share: float
@@ -43,7 +45,7 @@ class Column:
     lacking_example: str | None = None
 
 
-def survey_columns(spec: CorpusSpec, executor: Executor) -> list[Column]:
+def survey_columns(spec: CorpusSpec, executor: Executor) -> list[ColumnSummary]:
     """The columns of all shards, with the values of the first rows of a few. One that a shard lacks gets no role."""
     shards = spec.stat()
     layouts: dict[pa.Schema, list[Shard]] = defaultdict(list)
@@ -83,7 +85,7 @@ def _first_rows(text: str, shard: Shard) -> pa.RecordBatch | None:
         return next((batch for _, batch in reader), None)
 
 
-def _describe(name: str, values: pa.Array) -> Column:
+def _describe(name: str, values: pa.Array) -> ColumnSummary:
     text, role = columns.is_text(values.type), None
     distinct = pc.count_distinct(values).as_py() if text or columns.is_number(values.type) else None
     length = (pc.mean(pc.utf8_length(values)).as_py() or 0.0) if text else 0.0
@@ -96,7 +98,7 @@ def _describe(name: str, values: pa.Array) -> Column:
             role = "domain"
         elif distinct > 1 and (not pa.types.is_integer(values.type) or words & set(_SCORE_WORDS)):
             role = "quality"
-    return Column(name, str(values.type), values.null_count / len(values), distinct, length, role)
+    return ColumnSummary(name, str(values.type), values.null_count / len(values), distinct, length, role)
 
 
 def _holds_numbers(values: pa.Array) -> bool:
@@ -107,7 +109,7 @@ def _holds_numbers(values: pa.Array) -> bool:
     return True
 
 
-def matching_preset(found: list[Column]) -> str | None:
+def matching_preset(found: list[ColumnSummary]) -> str | None:
     names = {column.name for column in found if not column.lacking_shards}
     for name, preset in PRESETS.items():
         if {*preset.quality.values(), *filter(None, [preset.domain, preset.telltale])} <= names:
@@ -115,22 +117,22 @@ def matching_preset(found: list[Column]) -> str | None:
     return None
 
 
-def suggest_text(found: list[Column]) -> str | None:
+def suggest_text(found: list[ColumnSummary]) -> str | None:
     """None if the default will do."""
     if not found or any(column.name.strip().lower() == "text" for column in found):
         return None
     return max(found, key=lambda column: (column.could_be == "text", column.mean_length)).name
 
 
-def suggest_domain(found: list[Column]) -> str | None:
-    def doubt(column: Column) -> tuple[bool, float]:
+def suggest_domain(found: list[ColumnSummary]) -> str | None:
+    def doubt(column: ColumnSummary) -> tuple[bool, float]:
         return not any(word in column.name.lower() for word in _DOMAIN_WORDS), column.null_share
 
     labels = [column for column in found if column.could_be == "domain" and column.name.lower() != "text"]
     return min(labels, key=doubt).name if labels else None
 
 
-def suggest_scores(found: list[Column]) -> list[str]:
+def suggest_scores(found: list[ColumnSummary]) -> list[str]:
     """Once each, though shards may spell a name in different letter cases."""
     names = {column.name.lower(): column.name for column in reversed(found) if column.could_be == "quality"}
     return [column.name for column in found if column.name in names.values()][: input_limits.CRITERIA]

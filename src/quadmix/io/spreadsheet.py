@@ -66,8 +66,8 @@ def find_header(head: Sequence[str], is_header: Callable[[list[str]], bool]) -> 
     candidates = []
     for separator in _SEPARATORS:
         rows = list(_split(head[:_SAMPLE_LINES], delimiter=separator, skipinitialspace=True))
-        for place, (line, cells) in enumerate(rows[:_TITLE_ROWS]):
-            names, below = [cell.strip() for cell in cells], [cells for _, cells in rows[place + 1 :]]
+        for index, (line, cells) in enumerate(rows[:_TITLE_ROWS]):
+            names, below = [cell.strip() for cell in cells], [cells for _, cells in rows[index + 1 :]]
             accepted = not any(map(_NOT_A_NAME.fullmatch, names)) and is_header(names)
             fits = max(_usual(map(_width, below)), 2) <= _width(names) <= _usual(map(len, below))
             rank = accepted and fits, accepted, fits, -line, _width(names), len(names)
@@ -122,7 +122,7 @@ def broken_quotes(row: str) -> str:
 
 
 def _width(cells: list[str]) -> int:
-    return next((place for place in range(len(cells), 0, -1) if cells[place - 1].strip()), 0)
+    return next((index for index in range(len(cells), 0, -1) if cells[index - 1].strip()), 0)
 
 
 def _usual(widths: Iterable[int]) -> int:

@@ -1,20 +1,115 @@
-"""RegMix's and Olmix's tables: mixtures and losses, joined by run id."""
+"""Tables of runs, as RegMix and Olmix write them: one of mixtures and one of losses, joined by run id.
 
+A file of no known table format is read as CSV. What is left out, such as a run in only one table, gets a note.
+"""
+
+import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from quadmix.base.arrays import Floats
 from quadmix.base.messages import first_few
+from quadmix.base.names import folded, suffix
 from quadmix.errors import QuadmixError
-from quadmix.mixtures.sheet import LABELS, Sheet, name_key
+from quadmix.io import input_limits, spreadsheet
+from quadmix.io.tables import SHARD_FORMATS, open_table
 
 MIN_MIXTURES = 3  # two to fit on and one to hold out
 
 _ROUNDED_SUM = 0.0101  # shares that miss 1 by less were only rounded
 _WRONG_SUM = 0.05
+# Columns that label a run, best id first. RegMix has `index`; Olmix has `run` or `run_id`, and may add the others.
+LABELS = ("run", "run_id", "id", "name", "run_name", "index")
+
+_WITH_UNIT = re.compile(r"\W*\d+([.,\s']\d{3})*[.,]\d+\D*")  # a measurement, so its column is not mere text
+
+
+def name_key(name: str) -> str:
+    """What stays of a column's name through a change of letter case or spacing, or in `to_csv`."""
+    return re.sub(r"[\s_]+", "_", folded(name).removeprefix("'"))
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """One table of runs, as text: an id column and columns of numbers."""
+
+    path: Path
+    header: list[str]
+    rows: list[list[str]]  # as wide as the header
+    lines: list[int]  # where each row is in the file
+    decimal_commas: bool
+
+    @classmethod
+    def read(cls, path: Path) -> "Sheet":
+        try:
+            with open_table(path, _has_label, None if suffix(path.name) in SHARD_FORMATS else ".csv") as table:
+                header, below = (table.header, table.rows) if table.header else _as_cells(list(table.rows))
+                body = [(line, cells) for line, cells in below if len(cells) > 1]  # a lone cell is a remark
+            if not body:
+                raise QuadmixError(f"{path} holds no table. It needs a header, then a row for each run, with its id.")
+            rows = [[cell.strip() for cell in header.fit(line, cells)] for line, cells in body]
+        except FileNotFoundError:
+            raise QuadmixError(f"{path} does not exist. Check the path.") from None
+        except (OSError, ValueError) as error:
+            raise QuadmixError(f"{path} cannot be read ({error}). Mend it, and save it as CSV in UTF-8.") from None
+        decimal_commas = header.separator == ";" or any(map(spreadsheet.shows_decimal_commas, rows))
+        return cls(path, header.names, rows, [line for line, _ in body], decimal_commas)
+
+    def column(self, index: int) -> list[str]:
+        return [cells[index] for cells in self.rows]
+
+    def labels(self) -> dict[str, int]:
+        """The index of each column named in LABELS, best id first."""
+        keys = [name_key(name) for name in self.header]
+        return {label: keys.index(label) for label in LABELS if label in keys}
+
+    def numbers(self, id_index: int | None) -> tuple[list[str], Floats, list[str]]:
+        """The names and values [rows, columns] of the columns of numbers, and the names of the columns without any."""
+        skipped = {id_index, *self.labels().values()}
+        indices = [
+            index
+            for index, name in enumerate(self.header)
+            if index not in skipped and name and not name.startswith("Unnamed: ")  # pandas' row numbers
+        ]
+        if len(indices) > (most := input_limits.LABELS):
+            raise QuadmixError(f"{self.path} has {len(indices):,} columns. Give up to {most:,} domains or losses.")
+        names, columns, textual = [], [], []
+        for index in indices:
+            cells = self.column(index)
+            values = spreadsheet.parse_numbers(cells, self.decimal_commas)
+            numberless = all(value is None or math.isnan(value) for value in values)
+            if None in values and numberless and not any(map(_WITH_UNIT.fullmatch, cells)):
+                textual.append(self.header[index])
+            elif None in values:
+                row = values.index(None)
+                raise QuadmixError(
+                    f"{self.path}, line {self.lines[row]}: {cells[row]!r} in {self.header[index]!r} is not a plain "
+                    "number like the others. Write it as 0.25 or 25%, or leave it empty."
+                )
+            else:
+                names.append(self.header[index])
+                columns.append(values)
+        if not names or not self.rows:
+            raise QuadmixError(f"{self.path} has no column of numbers. It needs one for each domain or loss.")
+        return names, np.array(columns, dtype=np.float64).T, textual
+
+
+def _as_cells(rows: list[tuple[int, Any]]) -> tuple[spreadsheet.Header, Iterator[spreadsheet.Row]]:
+    """Rows with named fields, as CSV would hold them."""
+    if not all(isinstance(row, dict) for _, row in rows):
+        raise ValueError("a row is not an object with named fields")
+    names = list(dict.fromkeys(name for _, row in rows for name in row))
+    cells = ((line, ["" if row.get(name) is None else str(row[name]) for name in names]) for line, row in rows)
+    return spreadsheet.Header(names, 0, ","), cells
+
+
+def _has_label(names: list[str]) -> bool:
+    return sum(map(bool, names)) > 1 and any(name_key(name) in LABELS for name in names)
 
 
 @dataclass(frozen=True)
@@ -30,7 +125,7 @@ class Runs:
 def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
     """The runs in both tables, in the order of `mixtures`. What is left out is added to `notes`."""
     mixture_sheet, loss_sheet = Sheet.read(mixtures), Sheet.read(losses)
-    mixture_id, loss_id = _id_places(mixture_sheet, loss_sheet)
+    mixture_id, loss_id = _id_indices(mixture_sheet, loss_sheet)
     domains, shares = _numbers(mixture_sheet, mixture_id, notes)
     shares = _as_shares(mixture_sheet, domains, shares, notes)
     tasks, values = _numbers(loss_sheet, loss_id, notes)
@@ -86,25 +181,25 @@ def read_candidates(path: Path, runs: Runs, notes: list[str]) -> tuple[str, list
     sheet = Sheet.read(path)
     keys, domain_keys = [name_key(name) for name in sheet.header], [name_key(name) for name in runs.domains]
     if name_key(runs.id_column) in keys:
-        id_place: int | None = keys.index(name_key(runs.id_column))
+        id_index: int | None = keys.index(name_key(runs.id_column))
     else:
-        id_place = next(iter(sheet.labels().values()), None if keys[0] in domain_keys else 0)
-    names, values = _numbers(sheet, id_place, notes)
-    places = {name_key(name): place for place, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
-    order = [places.get(domain, places.get(key, -1)) for domain, key in zip(runs.domains, domain_keys, strict=True)]
-    if missing := [domain for domain, place in zip(runs.domains, order, strict=True) if place < 0]:
+        id_index = next(iter(sheet.labels().values()), None if keys[0] in domain_keys else 0)
+    names, values = _numbers(sheet, id_index, notes)
+    indices = {name_key(name): index for index, name in enumerate(names)} | {name: at for at, name in enumerate(names)}
+    order = [indices.get(domain, indices.get(key, -1)) for domain, key in zip(runs.domains, domain_keys, strict=True)]
+    if missing := [domain for domain, index in zip(runs.domains, order, strict=True) if index < 0]:
         raise QuadmixError(f"{path} has no shares for {first_few(missing)}. Add those columns, with 0 where unused.")
-    if unknown := [name for place, name in enumerate(names) if place not in order and np.nansum(values[:, place])]:
+    if unknown := [name for index, name in enumerate(names) if index not in order and np.nansum(values[:, index])]:
         raise QuadmixError(
             f"{path} has shares for {first_few(unknown)}, which no measured run has. Remove those columns."
         )
     shares = _as_shares(sheet, runs.domains, values[:, order], notes)
-    if id_place is None:
+    if id_index is None:
         return runs.id_column, [str(row + 1) for row in range(len(shares))], shares
-    return sheet.header[id_place] or runs.id_column, sheet.column(id_place), shares
+    return sheet.header[id_index] or runs.id_column, sheet.column(id_index), shares
 
 
-def _id_places(first: Sheet, second: Sheet) -> tuple[int, int]:
+def _id_indices(first: Sheet, second: Sheet) -> tuple[int, int]:
     first_labels, second_labels = first.labels(), second.labels()
     explicit = [[labels[label] for label in LABELS[:3] if label in labels] for labels in (first_labels, second_labels)]
     shared = [label for label in first_labels if label in second_labels]
@@ -145,10 +240,10 @@ def _rows_by_id(sheet: Sheet, keys: list[str], values: Floats) -> dict[str, int]
     return rows
 
 
-def _numbers(sheet: Sheet, id_place: int | None, notes: list[str]) -> tuple[list[str], Floats]:
-    names, values, wordy = sheet.numbers(id_place)
-    if wordy:
-        notes.append(f"Left out columns of text in {sheet.path.name}: {first_few(wordy)}.")
+def _numbers(sheet: Sheet, id_index: int | None, notes: list[str]) -> tuple[list[str], Floats]:
+    names, values, textual = sheet.numbers(id_index)
+    if textual:
+        notes.append(f"Left out columns of text in {sheet.path.name}: {first_few(textual)}.")
     return names, values
 
 
@@ -156,9 +251,9 @@ def _as_shares(sheet: Sheet, domains: list[str], values: Floats, notes: list[str
     """Rows that sum to 1, from fractions or percentages. An empty cell is 0."""
     values = np.where(np.isnan(values), 0.0, values)
     if (values < 0).any():
-        row, place = np.argwhere(values < 0)[0]
+        row, index = np.argwhere(values < 0)[0]
         raise QuadmixError(
-            f"{sheet.path}, line {sheet.lines[row]}: the share of {domains[place]!r} is negative. Mend that cell."
+            f"{sheet.path}, line {sheet.lines[row]}: the share of {domains[index]!r} is negative. Mend that cell."
         )
     totals = values.sum(axis=1)
     misses = np.minimum(np.abs(totals - 1), np.abs(totals / 100 - 1))

@@ -1,28 +1,25 @@
-"""Streaming the rows of a file of items."""
+"""From the rows of a target's file to its items, each with its task, passage and side of the split.
 
-import io
-import json
+Rows stream one at a time. Unless the caller gives an extractor, each row's own columns say what kind of item it is.
+"""
+
 import math
-import re
 import unicodedata
-import zipfile
-import zlib
-from codecs import BOM_UTF8
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
 from importlib.resources.abc import Traversable
-from itertools import chain, repeat
+from itertools import repeat
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-import ijson
 import orjson
 
 from quadmix.base.messages import reason
 from quadmix.base.names import codec, suffix
 from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
-from quadmix.io import input_limits, spreadsheet
+from quadmix.io import input_limits
+from quadmix.io.tables import FORMATS, open_table
+from quadmix.io.tables.rows import whole_characters
 from quadmix.valset.items import NAME_THE_COLUMNS, Extractor, Item, Row, RowError, extractor_for
 from quadmix.valset.layouts import OPTION_LISTS, WRONG_LISTS, Layout
 
@@ -38,10 +35,7 @@ _EXPLAINING = frozenset(
     ("explanation", "exp", "rationale", "chain_of_thought", "cot_content", "test", "question_concat", "ctx_a", "ctx_b")
 )
 _LONG_TEXT = 60  # characters
-# An escaped backslash and a whole surrogate pair are matched only to pass over them.
-_HALF_CHARACTER = re.compile(rb"(\\\\|\\ud[89ab]\w\w\\ud[c-f]\w\w)|\\ud[89a-f][0-9a-f]{2}", re.IGNORECASE)
 _SIDES = {"true": True, "1": True, "false": False, "0": False, "none": None, "": None}
-Rows = Iterator[tuple[int, Any]]  # each with its number, from 1
 
 
 def read_items(
@@ -79,16 +73,13 @@ def read_items(
                 source = "\x1f".join([whole, *(field for field in fields if field != whole)])
                 yield Item(context, continuation, passage or own_passage, label, name, side, is_turn, source, wrong)
     except RowError as error:
-        place = f", row {number}" if number else ""
-        raise QuadmixError(f"{file}{place}: {error}. {error.remedy}.") from None
+        where = f", row {number}" if number else ""
+        raise QuadmixError(f"{file}{where}: {error}. {error.remedy}.") from None
     except UnicodeError:
         raise QuadmixError(f"{file} is not UTF-8 text. Save it as UTF-8.") from None
-    except (OSError, ValueError, ijson.JSONError, zipfile.BadZipFile, zlib.error) as error:
-        place = f" after row {number}" if number else ""
-        fault = reason(error)
-        if isinstance(error, ijson.JSONError) and (word := re.search(r"[:,\[]\s*-?(NaN|Infinity)", str(error))):
-            fault = f"JSON has no {word[1]}; write null for it"
-        raise QuadmixError(f"{file} cannot be read{place} ({fault}). Mend or replace it.") from None
+    except (OSError, ValueError) as error:
+        where = f" after row {number}" if number else ""
+        raise QuadmixError(f"{file} cannot be read{where} ({reason(error)}). Mend or replace it.") from None
 
 
 def _text_fields(value: dict[str, Any] | list[Any] | tuple[Any, ...], found: list[str]) -> list[str]:
@@ -164,125 +155,34 @@ def stem(name: str) -> str:
 
 
 def is_readable(name: str) -> bool:
-    return suffix(name) in _READERS
+    return suffix(name) in FORMATS
 
 
-def _rows(file: Traversable, layout: Layout) -> Rows:
+def _rows(file: Traversable, layout: Layout) -> Iterator[tuple[int, Any]]:
+    """Each row with its number, from 1. In CSV, a cell that holds a list is JSON."""
     if not is_readable(file.name):
-        raise QuadmixError(f"{file} is of no known type. Give a {', '.join(_READERS)}, .pt or .valset file.")
-    with file.open("rb") as stream:
-        if codec(file.name):
-            import pyarrow as pa
-
-            stream = pa.CompressedInputStream(stream, codec(file.name))
-        read, buffered = _READERS[suffix(file.name)], io.BufferedReader(stream, 1 << 16)  # type: ignore[type-var]
-        yield from read(buffered, layout) if read is _table else read(buffered)
-
-
-def _json(stream: io.BufferedReader) -> Rows:
-    """One array, or objects one after another, as in JSON Lines."""
-    if stream.peek(3).startswith(BOM_UTF8):
-        stream.read(3)
-    is_array = stream.peek().lstrip().startswith(b"[")
-    if stream.peek().strip():
-        limited = _LimitedJson(stream, input_limits.JsonDepth(-is_array))
-        for numbered in enumerate(ijson.items(limited, "item" if is_array else "", multiple_values=True), 1):
-            limited.row_bytes = 0
-            yield numbered
-
-
-@dataclass
-class _LimitedJson:
-    stream: IO[bytes]
-    depth: input_limits.JsonDepth
-    row_bytes: int = 0  # read since the last row ended
-
-    def read(self, size: int) -> bytes:
-        input_limits.check_size(self.row_bytes)
-        # ijson scans an unfinished string again for each piece, so the pieces of a long row grow.
-        piece = self.stream.read(size and max(size, min(self.row_bytes, input_limits.ROW_BYTES + 1 - self.row_bytes)))
-        rest = bytearray(piece[-12:])
-        while b"\\" in rest[-12:] and (more := self.stream.read(64)):  # a piece must not end inside a surrogate pair
-            rest += more
-            input_limits.check_size(len(rest))
-        piece += rest[min(12, len(piece)) :]
-        self.depth.feed(piece)
-        self.row_bytes += len(piece)
-        return _whole_characters(piece)
-
-
-def _whole_characters(data: bytes) -> bytes:
-    """JSON with U+FFFD for each half of a surrogate pair, as is left where an emoji was cut in two."""
-    if b"\\ud" not in data and b"\\uD" not in data:
-        return data
-    return _HALF_CHARACTER.sub(lambda escape: escape[1] or rb"\ufffd", data)
-
-
-def _json_lines(stream: io.BufferedReader) -> Rows:
-    if stream.peek().removeprefix(BOM_UTF8).lstrip().startswith(b"["):
-        yield from _json(stream)
-        return
-    for number, line in enumerate(_filled_lines(stream), 1):
-        data = line.removeprefix("\ufeff").encode()  # joined files keep their byte-order marks
-        input_limits.check_json_depth(data)
-        try:
-            row = orjson.loads(data)
-        except orjson.JSONDecodeError as error:
-            try:  # Python's own JSON has NaN and Infinity, which here mean no value
-                row = orjson.loads(json.dumps(json.loads(_whole_characters(data), parse_constant=lambda _: None)))
-            except ValueError:
-                raise ValueError(f"row {number} is not JSON: {error.msg}") from None
-        yield number, row
-
-
-def _parquet(stream: io.BufferedReader) -> Rows:
-    import pyarrow.parquet as pq
-
-    batches = pq.ParquetFile(stream, page_checksum_verification=True).iter_batches(1024)
-    yield from enumerate(chain.from_iterable(batch.to_pylist() for batch in batches), 1)
-
-
-def _table(stream: io.BufferedReader, layout: Layout) -> Rows:
-    header, rows = spreadsheet.read_table(_text(stream), layout.names_an_item)
-    if header is None or not layout.names_an_item(header.names):
-        first = f"; it starts with {header.names}" if header else ""
-        fault = f"no header names the columns text; or context and continuation; or query, choices and gold{first}"
-        raise RowError(fault, NAME_THE_COLUMNS)
-    names = [name.lower() for name in header.names]
-    mapped = [path.lower() for role in ("choices", "messages") for path in layout.columns.get(role, ())]
-    lists = [name for name in names if name in (*_LIST_COLUMNS, *_MAYBE_LISTS, *(mapped if len(mapped) == 1 else ()))]
-    for number, (line, cells) in enumerate(rows, 1):
-        yield number, _with_lists(dict(zip(names, header.fit(line, cells), strict=True)), lists, number)
+        raise QuadmixError(f"{file} is of no known type. Give a {', '.join(FORMATS)}, .pt or .valset file.")
+    with open_table(file, layout.names_an_item) as (rows, header):
+        if header is None:
+            yield from rows
+            return
+        if not layout.names_an_item(header.names):
+            first = f"; it starts with {header.names}" if header.names else ""
+            fault = f"no header names the columns text; or context and continuation; or query, choices and gold{first}"
+            raise RowError(fault, NAME_THE_COLUMNS)
+        names = [name.lower() for name in header.names]
+        mapped = [path.lower() for role in ("choices", "messages") for path in layout.columns.get(role, ())]
+        known = (*_LIST_COLUMNS, *_MAYBE_LISTS, *(mapped if len(mapped) == 1 else ()))
+        lists = [name for name in names if name in known]
+        for number, (line, cells) in enumerate(rows, 1):
+            yield number, _with_lists(dict(zip(names, header.fit(line, cells), strict=True)), lists, number)
 
 
 def _with_lists(row: Row, names: list[str], number: int) -> Row:
     for name in names:
         if name in _LIST_COLUMNS or not row[name] or row[name].startswith(("[", "{")):
             try:
-                row[name] = orjson.loads(_whole_characters(row[name].encode()) or b"null")
+                row[name] = orjson.loads(whole_characters(row[name].encode()) or b"null")
             except orjson.JSONDecodeError:
                 raise ValueError(f'{name} in row {number} is not a JSON list, such as ["yes", "no"]') from None
     return row
-
-
-def _lines(stream: io.BufferedReader) -> Rows:
-    yield from enumerate(({"text": line.rstrip()} for line in _filled_lines(stream)), 1)
-
-
-def _filled_lines(stream: IO[bytes]) -> Iterator[str]:
-    return (line for line in input_limits.bounded_lines(_text(stream)) if not line.isspace())
-
-
-def _text(stream: IO[bytes]) -> IO[str]:
-    return io.TextIOWrapper(stream, encoding="utf-8-sig")
-
-
-_READERS: dict[str, Callable[..., Rows]] = {
-    ".jsonl": _json_lines,
-    ".ndjson": _json_lines,
-    ".json": _json,
-    ".parquet": _parquet,
-    ".csv": _table,
-    ".tsv": _table,
-    ".txt": _lines,
-}

@@ -13,17 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from quadmix.corpus.columns import check_shape
-from quadmix.corpus.files import BadShard, open_shard
-from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
-from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, EXACT_NUMBER, as_json_text, leaf_arrays
 from quadmix.io import input_limits
+from quadmix.io.tables.batches import BLOCK_BYTES, Mark, Request, RowBlock, Rows
+from quadmix.io.tables.columns import check_shape
+from quadmix.io.tables.files import BadShard
+from quadmix.io.tables.schemas import EXACT_IN_A_FLOAT, EXACT_NUMBER, as_json_text, leaf_arrays
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
 
 
-def jsonl_blocks(request: Request) -> Iterator[Block]:
-    with open_shard(request.shard) as stream:
+def blocks(request: Request) -> Iterator[RowBlock]:
+    with request.open() as stream:
         row, offset = request.start if stream.seekable() else Mark()
         if offset:
             stream.seek(offset)
@@ -37,7 +37,7 @@ def jsonl_blocks(request: Request) -> Iterator[Block]:
                 lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
             lines = [line for line in lines if line and not line.isspace()]
             if lines:
-                yield Block(Mark(row, offset), len(lines), partial(parser.load, lines, row))
+                yield RowBlock(Mark(row, offset), len(lines), partial(parser.load, lines, row))
             row, offset = row + len(lines), offset + size
 
 

@@ -1,4 +1,4 @@
-"""Parquet. A block is a run of row groups, and a group with no wanted row is never read."""
+"""Parquet. A block is consecutive row groups, and a group with no wanted row is never read."""
 
 import shutil
 import tempfile
@@ -11,21 +11,20 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from quadmix.corpus.columns import resolve
-from quadmix.corpus.files import open_shard
-from quadmix.corpus.formats.block import BLOCK_BYTES, BLOCK_ROWS, Block, Mark, Request, Rows
-from quadmix.corpus.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
 from quadmix.io.storage import cache_dir
+from quadmix.io.tables.batches import BLOCK_BYTES, BLOCK_ROWS, Mark, Request, RowBlock, Rows
+from quadmix.io.tables.columns import resolve
+from quadmix.io.tables.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
 
 
-def parquet_blocks(request: Request) -> Iterator[Block]:
+def blocks(request: Request) -> Iterator[RowBlock]:
     with _open(request) as stream:
         # With a buffer and no reading ahead, a huge row group streams.
         file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         columns = None
         if request.columns is not None:
-            schema = file.schema_arrow
-            columns = [".".join(path) for name in request.columns if (path := resolve(schema, name))]
+            declared = file.schema_arrow
+            columns = [".".join(path) for name in request.columns if (path := resolve(declared, name))]
         row, size, groups = request.start.row, 0, []
         for number in range(request.start.offset, file.num_row_groups):
             groups.append(number)
@@ -34,7 +33,7 @@ def parquet_blocks(request: Request) -> Iterator[Block]:
                 counts = np.array([file.metadata.row_group(group).num_rows for group in groups])
                 rows = int(counts.sum())
                 batch_rows = int(np.clip(rows * 2 * BLOCK_BYTES // max(size, 1), 1, BLOCK_ROWS))
-                yield Block(Mark(row, groups[0]), rows, partial(_load, file, columns, groups, counts, batch_rows))
+                yield RowBlock(Mark(row, groups[0]), rows, partial(_load, file, columns, groups, counts, batch_rows))
                 row, size, groups = row + rows, 0, []
 
 
@@ -42,9 +41,9 @@ def _load(
     file: pq.ParquetFile, columns: list[str] | None, groups: list[int], counts: Rows, batch_rows: int, rows: Rows | None
 ) -> Iterator[pa.RecordBatch]:
     if rows is not None:
-        home = np.searchsorted(np.cumsum(counts), rows, side="right")
-        needed = np.bincount(home, minlength=len(groups)) > 0
-        rows = rows - np.cumsum(np.where(needed, 0, counts))[home]  # as if the other groups were not there
+        group_of = np.searchsorted(np.cumsum(counts), rows, side="right")
+        needed = np.bincount(group_of, minlength=len(groups)) > 0
+        rows = rows - np.cumsum(np.where(needed, 0, counts))[group_of]  # as if the other groups were not there
         groups = np.array(groups)[needed].tolist()
     first = 0
     for batch in file.iter_batches(batch_rows, groups, columns, use_threads=False):
@@ -59,7 +58,7 @@ def _load(
         first += len(batch)
 
 
-def parquet_schema(request: Request) -> pa.Schema:
+def schema(request: Request) -> pa.Schema:
     with _open(request) as stream:
         file = pq.ParquetFile(stream)
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
@@ -75,7 +74,7 @@ def parquet_schema(request: Request) -> pa.Schema:
 @contextmanager
 def _open(request: Request) -> Iterator[Any]:
     """Parquet is read from its end, so a file that was compressed as a whole is unpacked first."""
-    with open_shard(request.shard) as stream:
+    with request.open() as stream:
         if stream.seekable():
             yield stream
             return

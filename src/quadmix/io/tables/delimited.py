@@ -12,24 +12,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from quadmix.corpus.files import open_shard
-from quadmix.corpus.formats.block import BLOCK_BYTES, Block, Mark, Request, Rows
 from quadmix.io import input_limits, spreadsheet
 from quadmix.io.spreadsheet import Header
+from quadmix.io.tables.batches import BLOCK_BYTES, Mark, Request, RowBlock, Rows
 
 
-def delimited_schema(request: Request) -> pa.Schema:
+def schema(request: Request) -> pa.Schema:
     header, _ = _header(request)
     return pa.schema({name: pa.string() for name in (header.names if header else ()) if name})
 
 
-def delimited_blocks(request: Request) -> Iterator[Block]:
+def blocks(request: Request) -> Iterator[RowBlock]:
     header, header_end = _header(request)
     if header is None:
         return
     cells = f"{header.cell_pattern}(?:[{header.separator}]{header.cell_pattern})*+".encode()
     whole_rows, unfinished_row = re.compile(rb"(?:%b[\r\n])*+" % cells), re.compile(cells)
-    with open_shard(request.shard) as stream:
+    with request.open() as stream:
         row, offset = request.start if stream.seekable() and request.start.row else Mark(0, header_end)
         (stream.seek if stream.seekable() else stream.read)(offset)
         data, more = b"", True
@@ -38,7 +37,7 @@ def delimited_blocks(request: Request) -> Iterator[Block]:
             data += more or b"\n"
             end = whole_rows.match(data).end()  # type: ignore[union-attr]
             if batch := _parse(header, memoryview(data)[:end], row):
-                yield Block(Mark(row, offset), len(batch), partial(_load, batch))
+                yield RowBlock(Mark(row, offset), len(batch), partial(_load, batch))
                 row += len(batch)
             data, offset = data[end:], offset + end
             if data and not (more and unfinished_row.fullmatch(data)):
@@ -93,7 +92,7 @@ def _load(batch: pa.RecordBatch, rows: Rows | None) -> list[pa.RecordBatch]:
 
 def _header(request: Request) -> tuple[Header | None, int]:
     """The header, which names the text column, and the number of bytes up to its end."""
-    with open_shard(request.shard) as stream:
+    with request.open() as stream:
         lines = stream.read(spreadsheet.HEAD_BYTES).splitlines(keepends=True)
     head = [line.decode(errors="replace").removeprefix("\ufeff") for line in lines]
     header = spreadsheet.find_header(head, lambda names: request.text.lower() in map(str.lower, names))
