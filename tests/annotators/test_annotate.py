@@ -170,7 +170,7 @@ def test_sample_reads_the_output_and_neither_command_takes_the_others_folder(tmp
         ([{"text": "a"}], {"domains": 0, "statistics": False}, "nothing to add"),
         ([{"text": "a"}], {"domains": 3, "domain_model": "nvidia"}, "Give one of them"),
         ([{"text": "a"}], {"prefix": "a.b"}, "cannot name a column"),
-        ([{"text": "a"}], {"device": "tpu"}, "not a device"),
+        ([{"text": "a"}], {"device": "tpu"}, "not a choice for --device"),
         ([{"text": "a"}], {"scorer": "owner/model"}, "Write KIND:MODEL"),
         ([{"text": "a"}], {"scorer": "fasttext:./absent.bin"}, "does not exist"),
     ],
