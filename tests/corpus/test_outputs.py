@@ -7,6 +7,7 @@ from benchmarks.studies.planted import DOMAINS, write_planted
 from quadmix.corpus.spec import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import RunFolder
+from quadmix.io.output import RECORD
 from quadmix.recipe.recipe import Recipe
 
 
@@ -37,6 +38,8 @@ def test_only_the_least_derived_files_are_input(tmp_path):
         shutil.rmtree(top / name)
     assert len(read(top, top / "annotated", top / "sample")) == 3
     (top / "sample" / ".quadmix-work").mkdir()
-    (top / "sample" / "_manifest.json").rename(top / "sample" / ".quadmix-work" / "journal.json")
+    for name in ("_manifest.json", RECORD):
+        (top / "sample" / name).unlink()
+    (top / "sample" / ".quadmix-work" / "journal.json").write_text('["train-00000.parquet"]')
     with pytest.raises(QuadmixError, match="sample is unfinished"):
         read(top / "sample")

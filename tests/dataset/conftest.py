@@ -56,7 +56,7 @@ def sample(corpus, recipe, tmp_path):
 
 @pytest.fixture
 def many_shards(monkeypatch):
-    """Makes a small output span many runs, buckets and shards."""
+    """Makes a small output span many chunks, buckets and shards."""
     monkeypatch.setattr(shuffle, "BUFFER_BYTES", 20_000)
     monkeypatch.setattr(shuffle, "SHARD_BYTES", 100_000)
     monkeypatch.setattr(shuffle, "_SLICE_BYTES", 1)

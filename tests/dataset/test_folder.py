@@ -10,6 +10,8 @@ import pytest
 from quadmix.config.options import FORMATS
 from quadmix.dataset import folder, shards, write
 from quadmix.errors import QuadmixError
+from quadmix.io.output import Output
+from quadmix.io.storage import locked
 from quadmix.selection import streaming
 
 pytestmark = pytest.mark.usefixtures("many_shards")
@@ -76,7 +78,7 @@ def test_a_newer_manifest_is_refused(sample, tmp_path):
 
 
 def test_a_folder_that_another_command_is_writing_is_refused(sample, tmp_path):
-    with folder.claimed(tmp_path / "out"), pytest.raises(QuadmixError, match="Another command"):
+    with locked(tmp_path / "out"), pytest.raises(QuadmixError, match="Another command"):
         sample()
 
 
@@ -105,10 +107,10 @@ def test_a_stop_at_any_rename_never_looks_complete_and_resumes_to_the_same_bytes
 
 def test_finished_work_is_kept(sample, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(AttributeError):
-        patch.delattr(folder, "publish")
+        patch.delattr(Output, "publish")
         sample()
     monkeypatch.delattr(shards, "scatter")
-    monkeypatch.delattr(shards, "Shard")
+    monkeypatch.delattr(shards, "OutputShard")
     result = sample()
     assert len(pq.read_table(result["path"])) == result["documents"]
 
@@ -117,10 +119,18 @@ def test_finished_work_is_kept(sample, monkeypatch):
 @pytest.mark.parametrize("size", [0, 9])
 def test_damaged_unfinished_work_is_done_again_or_named(sample, tmp_path, monkeypatch, pattern, size):
     with monkeypatch.context() as patch, pytest.raises(AttributeError):
-        patch.delattr(folder, "publish")
+        patch.delattr(Output, "publish")
         sample(tokens="20k")
     os.truncate(next(tmp_path.glob(f"out/.quadmix-work/*/{pattern}")), size)
     if size and pattern == "*.parquet":
         with pytest.raises(QuadmixError, match=r"\.parquet was damaged"):
             sample(tokens="20k")
     assert contents(sample(tokens="20k")) == contents(sample("fresh", tokens="20k"))
+
+
+def test_a_users_file_with_the_name_of_a_deleted_shard_stays(sample, tmp_path):
+    for name in contents(sample()):
+        (tmp_path / "out" / name).unlink()
+    (tmp_path / "out" / "train-00000.parquet").write_text("mine")
+    with pytest.raises(QuadmixError, match=r"train-00000\.parquet was not written"):
+        sample()

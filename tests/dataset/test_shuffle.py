@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 from quadmix.dataset import shards
-from quadmix.dataset.shuffle import Layout, positions
+from quadmix.dataset.shuffle import ShardLayout, positions
 
 
 def test_positions_are_uniform_and_repeats_lie_apart():
@@ -30,15 +30,15 @@ def test_an_ordered_corpus_is_mixed_across_all_shards(sample, many_shards):
 
 
 def test_memory_stays_small_for_a_huge_output():
-    assert Layout.plan(1e9, 10**6, False).buffer_bytes == 16 << 20
-    assert Layout.plan(5e12, 10**9, False).buffer_bytes < 6e8
+    assert ShardLayout.plan(1e9, 10**6, False).buffer_bytes == 16 << 20
+    assert ShardLayout.plan(5e12, 10**9, False).buffer_bytes < 6e8
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-8], lambda data: data[:-512] + bytes(512), lambda data: b""])
-def test_a_run_that_a_loss_of_power_damaged_is_made_again(sample, many_shards, tmp_path, monkeypatch, damage):
+def test_a_chunk_that_a_loss_of_power_damaged_is_made_again(sample, many_shards, tmp_path, monkeypatch, damage):
     with monkeypatch.context() as patch, pytest.raises(NameError):
         patch.delattr(shards, "gather")
         sample()
-    run = min((tmp_path / "out").rglob("*.run"))
-    run.write_bytes(damage(run.read_bytes()))
+    chunk = min((tmp_path / "out").rglob("*.chunk"))
+    chunk.write_bytes(damage(chunk.read_bytes()))
     assert sample()["files"] == sample("clean")["files"]

@@ -139,7 +139,7 @@ def test_only_its_own_files_are_replaced(tables, tmp_path):
     paths, folder = tables(), tmp_path / "out"
     quadmix.fit(*paths, output=folder, predict=paths[0])
     quadmix.fit(*paths, output=folder, max_share=0.4)
-    assert sorted(path.name for path in folder.iterdir()) == ["cross_validation.csv", "fit.json", "mixture.csv"]
+    assert sorted(path.name for path in folder.glob("[!.]*")) == ["cross_validation.csv", "fit.json", "mixture.csv"]
     for name, content, cause in [
         ("predictions.csv", "mine", "predictions.csv"),
         ("fit.json", '{"format": "quadmix-fit", "version": 2}', "newer"),

@@ -155,7 +155,7 @@ def test_only_earlier_exports_are_replaced(tmp_path, bundle):
     with pytest.raises(QuadmixError, match="is the input"):
         build_valset(first["path"], num_samples_per_task=1, output_dir=tmp_path)
     Path(first["files"]["pt"]).write_bytes(theirs := published_pt(PAIRS))
-    with pytest.raises(QuadmixError, match="did not write it"):
+    with pytest.raises(QuadmixError, match="not written by quadmix"):
         build_valset("core", **options)
     assert Path(first["files"]["pt"]).read_bytes() == theirs
 

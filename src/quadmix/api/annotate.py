@@ -28,10 +28,9 @@ from quadmix.dataset import folder as folders
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
 from quadmix.execution.device import choose_device, pick_device
+from quadmix.io.record import ANNOTATED
 from quadmix.io.storage import fingerprint, read_json
 from quadmix.results import AnnotateResult
-
-_KIND = "annotated corpus"
 
 
 @command(AnnotateConfig)
@@ -46,7 +45,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     choices = [Choice.parse(config.domain_model, is_domain=True)] if config.domain_model else []
     choices += map(Choice.parse, as_list(config.scorer))
     spec = describe_corpus(config.corpus, text=config.text, max_shards=config.max_shards, seed=seed, exclude=output)
-    folders.check_folder(output, _KIND)
+    folders.check_folder(output, ANNOTATED)
 
     clusters = (0 if domain or config.domain_model else defaults.DOMAINS) if config.domains is None else config.domains
     annotators = built_in_annotators(Wanted(clusters, config.statistics, _search_texts(config)))
@@ -57,25 +56,25 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         models = [choice.fetch(Options(device, config.model_tokens, config.trust_remote_code)) for choice in choices]
         annotators += models
         added, shards = _new_columns(annotators, config.prefix), spec.stat()
-        settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": _KIND, "seed": seed}
+        settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": ANNOTATED, "seed": seed}
         settings |= {"annotators": [annotator.settings for annotator in annotators]}
         settings |= _run_options(spec, added, config, executor)
         settings["skipped_shards"] = spec.skipped_shards
         key = fingerprint(settings, [(shard.path, shard.stamp, shard.partition) for shard in shards])
-        with folders.claimed(output, _KIND):
-            if (manifest := folders.current_manifest(output, key)) is None:
-                if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
-                    list(executor.map_models(check_models, [models] * executor.slots(device), device))
-                work = folders.work_folder(output, key)
-                survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
-                if domain and not resolve(survey.schema, domain):
-                    raise no_such_column(shards[0].path, domain, survey.schema)
-                sample = Texts(survey.sample)
-                fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
-                task = Task(spec.text, survey.schema, added, fitted, work)
-                written = write_pieces(task, survey.pieces, executor, device if models else None)
-                manifest = settings | {"key": key, "inputs": list(spec.shards)} | written
-                folders.publish(output, work, manifest)
+
+        def build(work: Path) -> dict[str, Any]:
+            if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
+                list(executor.map_models(check_models, [models] * executor.slots(device), device))
+            survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
+            if domain and not resolve(survey.schema, domain):
+                raise no_such_column(shards[0].path, domain, survey.schema)
+            sample = Texts(survey.sample)
+            fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
+            task = Task(spec.text, survey.schema, added, fitted, work)
+            written = write_pieces(task, survey.pieces, executor, device if models else None)
+            return settings | {"key": key, "inputs": list(spec.shards)} | written
+
+        manifest = folders.write_folder(output, ANNOTATED, key, build)
     return AnnotateResult(path=str(output), **manifest)
 
 
@@ -115,7 +114,7 @@ def _run_options(spec: CorpusSpec, added: pa.Schema, config: AnnotateConfig, exe
     earlier = {}
     if len(homes := {Path(shard).parent for shard in spec.shards}) == 1:
         manifest = homes.pop() / defaults.MANIFEST
-        if manifest.is_file() and isinstance(saved := read_json(manifest), dict) and saved.get("kind") == _KIND:
+        if manifest.is_file() and isinstance(saved := read_json(manifest), dict) and saved.get("kind") == ANNOTATED:
             earlier = saved
     labels = [field.name for field in added if field.type == pa.string()]
     domain = (

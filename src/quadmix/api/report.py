@@ -20,11 +20,11 @@ def report(config: ReportConfig) -> RunResult:
     folder.read(RESULT)  # before the lock makes a folder of a wrong path
     with locked(folder.path):
         result, evidence = folder.read_finished(EVIDENCE)
-        folder.check_own(PAGE)
         try:
             names = ("dataset", "recipe", "held_out_ids")
             paths = {name: str(folder.path / Path(result[name]).name) for name in names}
-            write_page(folder.path / PAGE, result, evidence)
+            with folder.writing(PAGE) as page:
+                write_page(page, result, evidence)
         except (UndefinedError, KeyError, TypeError) as error:
             raise QuadmixError(
                 f"{RESULT} or {EVIDENCE} in {config.run} is damaged ({error}). Repeat the run, which writes both."

@@ -1,6 +1,5 @@
 """`quadmix valset build` and `quadmix valset info`."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,10 +8,9 @@ from quadmix.base.names import each_once
 from quadmix.config.commands import BuildValsetConfig, ValsetConfig, ValsetInfoConfig
 from quadmix.config.model import command
 from quadmix.errors import QuadmixError
-from quadmix.io.storage import locked
 from quadmix.results import ValsetResult
 from quadmix.valset import describe
-from quadmix.valset.export import export, write_card
+from quadmix.valset.export import export
 from quadmix.valset.load import load_valset, stream_protected
 from quadmix.valset.packing import pack
 
@@ -28,11 +26,10 @@ def build_valset(config: BuildValsetConfig) -> ValsetResult:
     options: dict[str, Any] = {**_load_options(config), "openhermes_file": config.input}
     valset = replace(load_valset(sets, **options), protected=pack(stream_protected(sets, **options)))
     summary = describe.summarise(valset) | {"faults": describe.faults(valset)}
-    with locked(folder):
-        paths = export(valset, folder, formats, [Path(name).resolve() for name in sets + each_once(config.input)])
-        card = None if formats == ["valset"] else os.fspath(write_card(valset, summary, paths))
-    files = {kind: os.fspath(path) for kind, path in paths.items()}
-    return ValsetResult(path=files[formats[0]], files=files, card=card, **summary)
+    inputs = [Path(name).resolve() for name in sets + each_once(config.input)]
+    paths, card = export(valset, summary, folder, formats, inputs)
+    files = {kind: str(path) for kind, path in paths.items()}
+    return ValsetResult(path=files[formats[0]], files=files, card=card and str(card), **summary)
 
 
 @command(ValsetInfoConfig)

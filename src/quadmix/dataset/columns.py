@@ -1,4 +1,4 @@
-"""A recipe remembers the columns that it was made for, so that applying it needs no column options."""
+"""A recipe records the columns that it was made for, so that applying it needs no column options."""
 
 from dataclasses import replace
 from typing import Any
@@ -25,7 +25,7 @@ def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> C
     keys, used = list(options), recipe.weights.sum(axis=0) > 0
     entries, given = places(keys, recipe.criteria), places([entry.name for entry in spec.quality], recipe.criteria)
     if -1 in entries:  # a misspelt entry would cost its criterion the column and the direction
-        spare = [key for place, key in enumerate(keys) if place not in entries]
+        spare = [key for n, key in enumerate(keys) if n not in entries]
         check_keys(spare, 'The recipe\'s "quality" in "columns"', recipe.criteria)
     quality = []
     for n, name in enumerate(recipe.criteria):

@@ -20,7 +20,7 @@ def match_corpus(recipe: Recipe, index: CorpusIndex, tokens: int | None) -> Reci
     if tokens and recipe.other_domains == "random" and rows.min() < 0 <= rows.max():
         count = len(recipe.domains)
         sizes = np.bincount(rows[rows >= 0], index.domain_tokens[rows >= 0], count).astype(np.int64)
-        ladder = SortedRanks(np.tile(_RANKS, count), np.arange(count + 1) * len(_RANKS), sizes)
+        ranks = SortedRanks(np.tile(_RANKS, count), np.arange(count + 1) * len(_RANKS), sizes)
         with suppress(UnreachableBudget):  # the others then make up what the named ones cannot give
-            recipe = fit_budget(recipe, max(1, round(tokens * (sizes.sum() / index.domain_tokens.sum()))), ladder)
+            recipe = fit_budget(recipe, max(1, round(tokens * (sizes.sum() / index.domain_tokens.sum()))), ranks)
     return recipe.match(index.domains, index.criteria, index.domain_tokens)

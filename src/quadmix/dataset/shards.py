@@ -1,4 +1,8 @@
-"""The jobs that turn a selection into shard files. Each keeps its result, so an interrupted command resumes."""
+"""The jobs that turn a selection into shard files.
+
+Readers scatter the selected rows into sorted chunks on disk, and writers gather one shard each from them. Every job
+saves its result, so an interrupted command resumes.
+"""
 
 import os
 import threading
@@ -18,8 +22,8 @@ from quadmix.base.progress import progress
 from quadmix.corpus.columns import leaves
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
-from quadmix.dataset.formats.format import Format, Shard
-from quadmix.dataset.shuffle import Layout, Piece, gather, is_whole, scatter
+from quadmix.dataset.formats import OutputFormat, OutputShard
+from quadmix.dataset.shuffle import Documents, ShardLayout, gather, is_whole, scatter
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.recipe.equations import expected_copies
@@ -46,10 +50,10 @@ Files = list[dict[str, Any]]  # the manifest's entries
 
 
 @dataclass(frozen=True)
-class Task:
+class ShardWriter:
     index: CorpusIndex
     selection: Selection
-    format: Format
+    format: OutputFormat
     work: Path
     seed: int
 
@@ -60,11 +64,11 @@ class Task:
         return self.index.schema if self.format.content == "rows" else pa.schema({"text": pa.large_string()})
 
 
-def write_shards(task: Task, executor: Executor) -> Files:
+def write_shards(writer: ShardWriter, executor: Executor) -> Files:
     """Write the output's files in the work folder."""
-    index, selection = task.index, task.selection
+    index, selection = writer.index, writer.selection
 
-    def run(description: str, job: Any, jobs: list[Any]) -> list[Any]:
+    def map_jobs(description: str, job: Any, jobs: list[Any]) -> list[Any]:
         # Each step has new threads, and would add to what the last one's left with NumPy's allocator and with Arrow's.
         for pool in (pa.system_memory_pool(), pa.default_memory_pool()):
             pool.release_unused()
@@ -79,57 +83,57 @@ def write_shards(task: Task, executor: Executor) -> Files:
         groups = np.array_split(np.arange(len(index.parts)), min(count, len(index.parts)))
         return [(number, group.tolist()) for number, group in enumerate(groups)]
 
-    if task.format.content == "weights":
+    if writer.format.content == "weights":
         groups = part_groups(ceil(index.domain_documents.sum() / _WEIGHTS_PER_FILE))
-        shards = run("Writing", partial(_write_weights, task), groups)
+        shards = map_jobs("Writing", partial(_write_weights, writer), groups)
     else:
         documents = int(selection.documents.sum())
         corpus_bytes = sum(part.text_bytes for part in index.parts)
         text = corpus_bytes * (selection.tokens.sum() / index.domain_tokens.sum())
-        size = text + documents * _BYTES_PER_FIELD * len(list(leaves(task.schema)))
-        layout = Layout.plan(size, documents, task.format.validation)
+        size = text + documents * _BYTES_PER_FIELD * len(list(leaves(writer.schema)))
+        layout = ShardLayout.plan(size, documents, writer.format.validation)
         readers = int(np.clip(corpus_bytes // _BYTES_PER_READER, *_READERS))
         groups = part_groups(max(readers, layout.shards * layout.buckets_per_shard))
-        names, counts = zip(*run("Shuffling", partial(_scatter, task, layout), groups), strict=True)
-        runs = [str(task.work / name) for group in names for name in group]
+        names, counts = zip(*map_jobs("Shuffling", partial(_scatter, writer, layout), groups), strict=True)
+        chunks = [str(writer.work / name) for group in names for name in group]
         filled = [(shard, int(count)) for shard, count in enumerate(np.sum(counts, axis=0)) if count]
-        shards = run("Writing", partial(_write_shuffled, task, layout, runs), filled)
+        shards = map_jobs("Writing", partial(_write_shuffled, writer, layout, chunks), filled)
     return [entry for files in shards for entry in files]
 
 
-def _scatter(task: Task, layout: Layout, job: tuple[int, list[int]]) -> tuple[dict[str, str], list[int]]:
+def _scatter(writer: ShardWriter, layout: ShardLayout, job: tuple[int, list[int]]) -> tuple[dict[str, str], list[int]]:
     number, parts = job
-    record = task.work / f"runs-{number}.json"
-    if not (record.exists() and all(is_whole(task.work / name, sum_) for name, sum_ in read_json(record)[0].items())):
-        pieces = (piece for part in parts for piece in _chosen(task, part))
-        write_json(record, scatter(pieces, record.with_suffix(""), layout, task.seed))
+    record = writer.work / f"chunks-{number}.json"
+    if not (record.exists() and all(is_whole(writer.work / name, sum_) for name, sum_ in read_json(record)[0].items())):
+        selected = (documents for part in parts for documents in _selected(writer, part))
+        write_json(record, scatter(selected, record.with_suffix(""), layout, writer.seed))
     return read_json(record)
 
 
-def _chosen(task: Task, part: int) -> Iterator[Piece]:
-    index, copies = task.index, task.selection.copies(part)
+def _selected(writer: ShardWriter, part: int) -> Iterator[Documents]:
+    index, copies = writer.index, writer.selection.copies(part)
     table, kept, done = index.table(part), np.flatnonzero(copies > 0), 0
-    whole = task.format.content == "rows"
+    whole = writer.format.content == "rows"
     for batch in index.read(part, table.row[kept], None if whole else [index.spec.text]):
         here, done = kept[done : done + len(batch)], done + len(batch)
-        yield batch if whole else pa.record_batch([index.texts(batch)], task.schema), copies[here], table.key[here]
+        yield batch if whole else pa.record_batch([index.texts(batch)], writer.schema), copies[here], table.key[here]
 
 
-def _write_shuffled(task: Task, layout: Layout, runs: list[str], job: tuple[int, int]) -> Files:
+def _write_shuffled(writer: ShardWriter, layout: ShardLayout, chunks: list[str], job: tuple[int, int]) -> Files:
     number, documents = job
-    return _write(task, number, gather(runs, layout.buckets(number), task.schema), documents)
+    return _write(writer, number, gather(chunks, layout.buckets(number), writer.schema), documents)
 
 
-def _write_weights(task: Task, job: tuple[int, list[int]]) -> Files:
+def _write_weights(writer: ShardWriter, job: tuple[int, list[int]]) -> Files:
     number, parts = job
-    documents = sum(len(task.selection.copies(part)) for part in parts)
-    return _write(task, number, (batch for part in parts for batch in _weights(task, part)), documents)
+    documents = sum(len(writer.selection.copies(part)) for part in parts)
+    return _write(writer, number, (batch for part in parts for batch in _weights(writer, part)), documents)
 
 
-def _weights(task: Task, part: int) -> Iterator[pa.RecordBatch]:
-    index, recipe = task.index, task.selection.recipe
+def _weights(writer: ShardWriter, part: int) -> Iterator[pa.RecordBatch]:
+    index, recipe = writer.index, writer.selection.recipe
     if len(table := index.table(part)):
-        ranks = task.selection.ranks(part)
+        ranks = writer.selection.ranks(part)
         columns = [
             pa.repeat(index.parts[part].path, len(table)),
             table.row,
@@ -137,22 +141,22 @@ def _weights(task: Task, part: int) -> Iterator[pa.RecordBatch]:
             table.tokens,
             ranks,
             expected_copies(ranks, table.domain, recipe.curves, recipe.max_repeats),
-            task.selection.copies(part),
+            writer.selection.copies(part),
         ]
-        if "id" in task.schema.names:
+        if "id" in writer.schema.names:
             columns.append(pa.concat_batches(list(index.read(part, table.row, ["id"]))).column(0))
-        yield pa.record_batch(columns, task.schema)
+        yield pa.record_batch(columns, writer.schema)
 
 
-def _write(task: Task, number: int, batches: Iterator[pa.RecordBatch], documents: int) -> Files:
-    record = task.work / f"shard-{number}.json"
-    paths = [task.work / (task.format.stem.format(number) + suffix) for suffix in task.format.suffixes]
+def _write(writer: ShardWriter, number: int, batches: Iterator[pa.RecordBatch], documents: int) -> Files:
+    record = writer.work / f"shard-{number}.json"
+    paths = [writer.work / (writer.format.stem.format(number) + suffix) for suffix in writer.format.suffixes]
     if not all(path.exists() for path in [record, *paths]):
         with ExitStack() as stack:
-            shard = Shard(batches, task.schema, documents, task.index.spec.text, task.index.tokenizer)
+            shard = OutputShard(batches, writer.schema, documents, writer.index.spec.text, writer.index.tokenizer)
             partials = [stack.enter_context(atomic(path)) for path in paths]
             with _flushing(partials):
-                task.format.write(shard, *partials)
+                writer.format.write(shard, *partials)
         write_json(record, [describe_file(path) | {"documents": documents} for path in paths])
     return read_json(record)
 

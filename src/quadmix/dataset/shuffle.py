@@ -1,7 +1,8 @@
 """A shuffle of the whole output in bounded memory.
 
 Every copy of a document gets a position in [0, 1), and the output is in order of position. Readers scatter their rows
-into runs on disk, each divided into the same buckets of position; a writer then gathers and sorts one bucket at a time.
+into chunks on disk, each divided into the same buckets of position. A writer then gathers and sorts one bucket at a
+time. The rows are written and read once more than without a shuffle.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,16 +21,16 @@ from quadmix.io.storage import atomic
 
 BUFFER_BYTES = 16 << 20
 SHARD_BYTES = 250_000_000  # before compression
-_SLICE_BYTES = 64 << 10  # the least that one run should add to one bucket, on average
+_SLICE_BYTES = 64 << 10  # the least that one chunk should add to one bucket, on average
 _TAKE_BYTES = 2 << 20
 _VALIDATION_SHARE, _VALIDATION_DOCUMENTS = 0.01, 16
 
-Piece = tuple[pa.RecordBatch, NDArray[np.int32], NDArray[np.uint64]]  # rows, their copies and their keys
+Documents = tuple[pa.RecordBatch, NDArray[np.int32], NDArray[np.uint64]]  # rows, their copies and their keys
 
 
 @dataclass(frozen=True)
-class Layout:
-    """It follows from the output's size alone, so the files do not depend on the workers."""
+class ShardLayout:
+    """How the output is divided. It follows from its size alone, so the files do not depend on the workers."""
 
     shards: int  # not counting a validation shard
     buckets_per_shard: int
@@ -37,7 +38,7 @@ class Layout:
     validation_share: float  # of the documents; each goes to one more shard with all its copies
 
     @classmethod
-    def plan(cls, size: float, documents: int, validation: bool) -> "Layout":
+    def plan(cls, size: float, documents: int, validation: bool) -> "ShardLayout":
         # There are (size / buffer)² slices, so past a few gigabytes the buffer grows as the root of the size.
         buffer = max(BUFFER_BYTES, int(sqrt(size * _SLICE_BYTES)))
         # In fours where there is enough to fill them, so that on a small machine no core waits for an odd last one.
@@ -53,8 +54,8 @@ class Layout:
     def buckets(self, shard: int) -> range:
         return range(shard * self.buckets_per_shard, (shard + 1) * self.buckets_per_shard)
 
-    def place(self, copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) -> tuple[NDArray, NDArray]:
-        """For each copy, its document and its place: the whole part is its bucket."""
+    def sort_keys(self, copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) -> tuple[NDArray, NDArray]:
+        """For each copy, its document and its sort key, whose integer part is its bucket."""
         document, position = positions(copies, keys, seed)
         if self.validation_share:
             held = uniform(keys, seed, "validation")[document] < self.validation_share
@@ -72,39 +73,43 @@ def positions(copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) ->
     return document, (uniform(keys, seed, "position")[document] + (number + jitter) / copies[document]) % 1
 
 
-def scatter(pieces: Iterable[Piece], stem: Path, layout: Layout, seed: int) -> tuple[dict[str, str], list[int]]:
-    """Write runs. Returns their names with their checksums, and the documents that they hold for each shard."""
-    runs: dict[str, str] = {}
+def scatter(
+    selected: Iterable[Documents], stem: Path, layout: ShardLayout, seed: int
+) -> tuple[dict[str, str], list[int]]:
+    """Write chunks. Returns their names with their checksums, and the documents that they hold for each shard."""
+    chunks: dict[str, str] = {}
     documents = np.zeros(layout.files, np.int64)
-    for rows, copies, keys in _buffered(pieces, layout.buffer_bytes):
-        document, place = layout.place(copies, keys, seed)
-        order = np.argsort(place)
-        document, place = document[order], place[order]
-        bounds = np.searchsorted(place, np.arange(layout.files * layout.buckets_per_shard + 1))
+    for rows, copies, keys in _buffered(selected, layout.buffer_bytes):
+        document, sort_key = layout.sort_keys(copies, keys, seed)
+        order = np.argsort(sort_key)
+        document, sort_key = document[order], sort_key[order]
+        bounds = np.searchsorted(sort_key, np.arange(layout.files * layout.buckets_per_shard + 1))
         documents += np.diff(bounds[:: layout.buckets_per_shard])
-        run = stem.with_name(f"{stem.name}-{len(runs)}.run")
-        runs[run.name] = _write_run(run, _slices(rows, document, place, bounds.tolist()), len(bounds))
-    return runs, documents.tolist()
+        chunk = stem.with_name(f"{stem.name}-{len(chunks)}.chunk")
+        chunks[chunk.name] = _write_chunk(chunk, _slices(rows, document, sort_key, bounds.tolist()), len(bounds))
+    return chunks, documents.tolist()
 
 
-def _slices(rows: pa.RecordBatch, document: NDArray, place: NDArray, bounds: list[int]) -> Iterator[pa.Buffer | bytes]:
+def _slices(
+    rows: pa.RecordBatch, document: NDArray, sort_key: NDArray, bounds: list[int]
+) -> Iterator[pa.Buffer | bytes]:
     """Each bucket's rows. They are taken for a few buckets at once, since repeats can make them all too many."""
     step = ceil(_TAKE_BYTES * len(rows) * len(bounds) / (max(rows.get_total_buffer_size(), 1) * len(document)))
     for first in range(0, len(bounds) - 1, step):
         edges = bounds[first : first + step + 1]
         span = slice(edges[0], edges[-1])
-        taken = rows.take(document[span]).append_column("place", pa.array(place[span]))
+        taken = rows.take(document[span]).append_column("sort_key", pa.array(sort_key[span]))
         for start, stop in pairwise(edges):
             yield taken.slice(start - edges[0], stop - start).serialize() if stop > start else b""
 
 
-def _write_run(run: Path, slices: Iterable[pa.Buffer | bytes], bounds: int) -> str:
-    """A run is its slices' byte offsets, [buckets + 1], and then the slices.
+def _write_chunk(chunk: Path, slices: Iterable[pa.Buffer | bytes], bounds: int) -> str:
+    """A chunk is its slices' byte offsets, [buckets + 1], and then the slices.
 
-    Most runs are deleted before they would reach the disk, so they are not synced. The checksum that this returns
+    Most chunks are deleted before they would reach the disk, so they are not synced. The checksum that this returns
     shows a later command whether a loss of power has left holes.
     """
-    with atomic(run, durable=False) as path, path.open("wb") as file:
+    with atomic(chunk, durable=False) as path, path.open("wb") as file:
         offsets, total = [file.seek(8 * bounds)], 0
         for data in slices:
             offsets.append(offsets[-1] + file.write(data))
@@ -114,24 +119,26 @@ def _write_run(run: Path, slices: Iterable[pa.Buffer | bytes], bounds: int) -> s
     return f"{(total + _sum(header)) % 2**64:x}"
 
 
-def is_whole(run: Path, checksum: str) -> bool:
-    if not run.exists() or run.stat().st_size % 8:
+def is_whole(chunk: Path, checksum: str) -> bool:
+    if not chunk.exists() or chunk.stat().st_size % 8:
         return False
-    with run.open("rb") as file:
+    with chunk.open("rb") as file:
         return f"{sum(map(_sum, iter(partial(file.read, _TAKE_BYTES), b''))) % 2**64:x}" == checksum
 
 
 def _sum(data: pa.Buffer | bytes) -> int:
-    """Of 8-byte words, to which Arrow pads its messages."""
+    """The sum of the 8-byte words, to which Arrow pads its messages."""
     return int(np.frombuffer(data, np.uint64).sum())
 
 
-def gather(runs: Sequence[str], buckets: range, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
+def gather(chunks: Sequence[str], buckets: range, schema: pa.Schema) -> Iterator[pa.RecordBatch]:
     """Each bucket's rows, in order."""
-    stored = schema.append(pa.field("place", pa.float64()))
-    offsets = [np.frombuffer(_read(run, 8 * buckets.start, 8 * buckets.stop + 8), np.int64).tolist() for run in runs]
+    stored = schema.append(pa.field("sort_key", pa.float64()))
+    offsets = [
+        np.frombuffer(_read(chunk, 8 * buckets.start, 8 * buckets.stop + 8), np.int64).tolist() for chunk in chunks
+    ]
     for starts, stops in pairwise(zip(*offsets, strict=True)):
-        spans = zip(runs, starts, stops, strict=True)
+        spans = zip(chunks, starts, stops, strict=True)
         if slices := [pa.ipc.read_record_batch(_read(*span), stored) for span in spans if span[2] > span[1]]:
             rows = pa.concat_batches(slices)
             del slices
@@ -140,23 +147,23 @@ def gather(runs: Sequence[str], buckets: range, schema: pa.Schema) -> Iterator[p
             del rows
 
 
-def _read(run: str, start: int, stop: int) -> pa.Buffer:
-    with pa.OSFile(run) as file:
+def _read(chunk: str, start: int, stop: int) -> pa.Buffer:
+    with pa.OSFile(chunk) as file:
         file.seek(start)
         return file.read_buffer(stop - start)
 
 
-def _buffered(pieces: Iterable[Piece], limit: int) -> Iterator[Piece]:
-    def joined() -> Piece:
+def _buffered(selected: Iterable[Documents], limit: int) -> Iterator[Documents]:
+    def joined() -> Documents:
         rows, copies, keys = zip(*waiting, strict=True)
         waiting.clear()
         return pa.concat_batches(rows), np.concatenate(copies), np.concatenate(keys)
 
-    waiting: list[Piece] = []
+    waiting: list[Documents] = []
     size = 0
-    for piece in pieces:
-        waiting.append(piece)
-        size += piece[0].get_total_buffer_size()
+    for documents in selected:
+        waiting.append(documents)
+        size += documents[0].get_total_buffer_size()
         if size >= limit:
             size = 0
             yield joined()

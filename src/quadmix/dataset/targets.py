@@ -49,7 +49,7 @@ def protect(
             if options["decontaminate"]:
                 raise
             lost.append(record)
-    # A set that is named again takes the place of its old record, whose path may be stale.
+    # A set that is named again replaces its old record, whose path may be stale.
     records = {record.fingerprint: record for record, _ in found + named}
     return Protected((*lost, *records.values()), {str(record.fingerprint): texts for record, texts in found + named})
 

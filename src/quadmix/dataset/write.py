@@ -1,5 +1,9 @@
-"""From an indexed corpus and a recipe to a folder of shards with a manifest."""
+"""From an indexed corpus and a recipe to a folder of shards with a manifest.
 
+The recipe is applied to the index alone. The selected documents are then read once, shuffled on disk and written.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -10,14 +14,15 @@ import numpy as np
 from quadmix.base.messages import listed
 from quadmix.base.progress import log
 from quadmix.corpus.index import CorpusIndex
-from quadmix.dataset import folder as folders
 from quadmix.dataset.columns import columns_of
 from quadmix.dataset.domains import match_corpus
-from quadmix.dataset.formats import find_format
-from quadmix.dataset.shards import Task, write_shards
+from quadmix.dataset.folder import CONTAMINATED, VERSION, Manifest, check_folder, describe_file, write_folder
+from quadmix.dataset.formats import FORMATS
+from quadmix.dataset.shards import ShardWriter, write_shards
 from quadmix.dataset.targets import tokenizer_record
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.io.record import DATASET
 from quadmix.io.storage import fingerprint, write_json
 from quadmix.recipe.budget import check_budget
 from quadmix.recipe.recipe import Recipe
@@ -28,9 +33,9 @@ _NOTABLE_MISS = 0.01
 
 
 def check_output(folder: Path, format: str, tokenizer: str) -> None:
-    """Refuse someone else's folder, an unknown format, or one that needs an end-of-text token which is lacking."""
-    folders.check_folder(folder)
-    if find_format(format).content == "tokens":
+    """Refuse someone else's folder, or a format of tokens with a tokenizer that has no end-of-text token."""
+    check_folder(folder)
+    if FORMATS[format].content == "tokens":
         _ = load_tokenizer(tokenizer).end_of_text
 
 
@@ -44,19 +49,21 @@ def write_dataset(
     format: str = "parquet",
     seed: int = 0,
     decontaminated: bool = False,
-) -> dict[str, Any]:
+    on_selection: Callable[[Selection, str], object] | None = None,
+) -> Manifest:
     """Write the recipe's selection, at a budget of `tokens` or as it stands. Returns the manifest, with `path`.
 
-    `decontaminated` says that the index leaves out what overlaps the recipe's targets.
+    `decontaminated` says that the index leaves out what overlaps the recipe's targets. `on_selection` gets the
+    selection, while its files exist, and the manifest's key. It is not called if the dataset is already there.
     """
-    folder, chosen_format = Path(folder).absolute(), find_format(format)
+    folder, chosen_format = Path(folder).absolute(), FORMATS[format]
     recipe = match_corpus(recipe, index, tokens)
     recipe = replace(recipe, columns=columns_of(index.spec), tokenizer=tokenizer_record(index.tokenizer))
     checked = [target.name for target in recipe.targets if decontaminated]
     if tokens is not None:
         check_budget(int(index.domain_tokens.sum()), tokens, recipe.max_repeats)
     settings = {
-        "version": folders.VERSION,
+        "version": VERSION,
         "quadmix": version("quadmix"),
         "format": format,
         "seed": seed,
@@ -67,20 +74,22 @@ def write_dataset(
     if chosen_format.content == "tokens":
         settings["end_of_text"] = load_tokenizer(index.tokenizer).end_of_text
     key = fingerprint(settings, index.fingerprint, recipe.to_json())
-    with folders.claimed(folder):
-        if (manifest := folders.current_manifest(folder, key)) is None:
-            work = folders.work_folder(folder, key)
-            selection = select_corpus(index, recipe, executor, work, tokens=tokens, seed=seed)
-            if not selection.documents.any():
-                raise QuadmixError("The recipe selects no document from this corpus. Give --tokens a larger budget.")
-            files = write_shards(Task(index, selection, chosen_format, work, seed), executor)
-            if chosen_format.validation and len(files) < 2:
-                raise QuadmixError(f"{format} needs more documents, to train and to validate on. Raise --tokens.")
-            if contaminated := index.contaminated():
-                write_json(work / folders.CONTAMINATED, [entry._asdict() for entry in contaminated])
-                files.append(folders.describe_file(work / folders.CONTAMINATED))
-            manifest = settings | {"key": key} | _summary(index, selection) | {"files": files}
-            folders.publish(folder, work, manifest)
+
+    def build(work: Path) -> Manifest:
+        selection = select_corpus(index, recipe, executor, work, tokens=tokens, seed=seed)
+        if not selection.documents.any():
+            raise QuadmixError("The recipe selects no document from this corpus. Give --tokens a larger budget.")
+        files = write_shards(ShardWriter(index, selection, chosen_format, work, seed), executor)
+        if chosen_format.validation and len(files) < 2:
+            raise QuadmixError(f"{format} needs more documents, to train and to validate on. Raise --tokens.")
+        if contaminated := index.contaminated():
+            write_json(work / CONTAMINATED, [entry._asdict() for entry in contaminated])
+            files.append(describe_file(work / CONTAMINATED))
+        if on_selection:
+            on_selection(selection, key)
+        return settings | {"key": key} | _summary(index, selection) | {"files": files}
+
+    manifest = write_folder(folder, DATASET, key, build)
     _warn(manifest)
     return {"path": str(folder)} | manifest
 

@@ -32,4 +32,4 @@ def gather_evidence(lab: Lab, chosen: Recipe, verdict: dict[str, Any], manifest:
         "rivals": rivals,
         "gains": gains_by_group(losses(verdict["chosen"]), [losses(rival) for rival in rivals], held_out),
         "contamination": manifest["decontamination"],
-    } | folder.remember(fingerprint(VERSION, "census", manifest["key"]), census)
+    } | folder.cached_step(fingerprint(VERSION, "census", manifest["key"]), census)

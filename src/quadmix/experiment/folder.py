@@ -1,4 +1,8 @@
-"""The run's folder. Finished work in it is named after all that it depends on, so a stale result is never found."""
+"""A run's folder: its results, and the finished work that a rerun keeps.
+
+Finished work is named by a fingerprint of all that it depends on, so a stale result is never found. `result.json` is
+removed first and written last, so a run that has one is complete.
+"""
 
 import os
 import shutil
@@ -9,28 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from quadmix.errors import QuadmixError
-from quadmix.io.storage import (
-    atomic,
-    fingerprint,
-    locked,
-    read_json,
-    remove_partials,
-    remove_tree,
-    sync_folder,
-    write_json,
-)
+from quadmix.io.output import Output, check_version
+from quadmix.io.record import ALL, RUN, START
+from quadmix.io.storage import atomic, locked, read_json, remove_partials, remove_tree, write_json
 from quadmix.reporting.page import EVIDENCE, PAGE
 from quadmix.valset.store import SUFFIX, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 
 VERSION = 2
 DESCRIPTION, RESULT, RECIPE, HELD_OUT = "run.json", "result.json", "recipe.json", "held_out_ids.json"
-_SIGNATURES = dict.fromkeys((DESCRIPTION, RESULT, EVIDENCE), b'"quadmix_run"') | {PAGE: b"<title>quadmix report"}
+CONFIG, _SPARE_CONFIG = "config.yaml", "quadmix-config.yaml"
 
 
 @dataclass(frozen=True)
 class RunFolder:
     path: Path
+
+    @property
+    def _output(self) -> Output:
+        return Output(self.path, RUN)
 
     def proxy(self, key: str) -> Path:
         return self.path / "proxies" / key
@@ -47,22 +48,13 @@ class RunFolder:
         save_valset(valset, path)
         return path
 
-    def remember(self, key: str, compute: Callable[[], Any]) -> Any:
+    def cached_step(self, key: str, compute: Callable[[], Any]) -> Any:
         """A step's JSON result. A resumed run reads it, so that rounding on another machine cannot fork the search."""
+        path = self.path / "steps" / f"{key}.json"
         with suppress(QuadmixError):  # absent or damaged
-            return read_json(self._step(key))
-        write_json(self._step(key), compute())
-        return read_json(self._step(key))
-
-    def hand_out(self, name: str, content: Any) -> Path:
-        """Write a file that bears no mark of the run, and that the user may edit. A step records that it is ours."""
-        self.check_own(name)
-        self.remember(fingerprint(name, content), lambda: {"wrote": name})
-        write_json(self.path / name, content)
-        return self.path / name
-
-    def _step(self, key: str) -> Path:
-        return self.path / "steps" / f"{key}.json"
+            return read_json(path)
+        write_json(path, compute())
+        return read_json(path)
 
     def adopt_proxies(self, other: "RunFolder") -> None:
         """Files are replaced and never changed in place, so two runs can share them as hard links.
@@ -84,15 +76,42 @@ class RunFolder:
         stored = read_json(self.path / name)
         if not isinstance(stored, dict) or not isinstance(stored.get("quadmix_run"), int):
             raise QuadmixError(f"{self.path / name} was not written by quadmix. Choose another folder.")
-        if stored["quadmix_run"] > VERSION:
-            raise QuadmixError(f"The run in {self.path} was written by a newer quadmix. Upgrade quadmix.")
+        check_version(self.path / name, VERSION, "quadmix_run")
         return stored
 
+    @contextmanager
+    def writing(self, name: str, checked: int | None = START) -> Iterator[Path]:
+        """Yield a path to write one of the run's files to. It is then published under `name`."""
+        with self._output.staging() as stage:
+            yield stage / name
+            self._output.publish(stage, {name: checked})
+
     def write(self, name: str, content: dict[str, Any]) -> dict[str, Any]:
-        self.check_own(name)
-        sync_folder(self.path)
-        write_json(self.path / name, {"quadmix_run": VERSION} | content)
+        with self.writing(name) as path:
+            write_json(path, {"quadmix_run": VERSION} | content)
         return self.read(name)
+
+    def write_editable(self, name: str, content: Any) -> Path:
+        """Write JSON that the user may edit. Once edited, it is never replaced."""
+        with self.writing(name, ALL) as path:
+            write_json(path, content)
+        return self.path / name
+
+    def write_config(self, text: str, config: str | Path | None = None) -> None:
+        """Save the options that repeat the run. `config` is the file that this command read its options from."""
+        if not self._output.may_replace(name := self._config_name(config)):
+            self._output.adopt(name)
+        with self.writing(name, ALL) as path, atomic(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    def _config_name(self, config: str | Path | None) -> str:
+        """The user's own config.yaml stays. An edited one of ours may go only if this run takes its edits over."""
+        path = self.path / CONFIG
+        if not self._output.may_replace(CONFIG) and not (path.is_file() and path.read_bytes().startswith(b"# quadmix")):
+            path = self.path / _SPARE_CONFIG
+        if not (config and Path(config).resolve() == path.resolve()):
+            self._output.check(path.name)
+        return path.name
 
     def read_finished(self, *names: str) -> list[dict[str, Any]]:
         """The result, and the named files of that same run. It takes no lock, so the folder may be read-only."""
@@ -101,40 +120,24 @@ class RunFolder:
             raise QuadmixError(f"Another command is working in {self.path}. Wait for it.")
         return [result, *others]
 
-    def check(self) -> None:
+    def check(self, config: str | Path | None = None) -> None:
         """Refuse a folder that holds no run, or in which the run would replace someone else's file."""
+        self._check_results()
+        self._config_name(config)
+
+    def _check_results(self) -> None:
         if self.path.is_file():
             raise QuadmixError(f"{self.path} is a file. Give a folder to -o.")
         if not (self.path / DESCRIPTION).exists() and any(self.path.glob("[!.]*")):
             raise QuadmixError(f"{self.path} is not empty and holds no run. Give a new or empty folder to -o.")
-        for name in (*_SIGNATURES, RECIPE, HELD_OUT):
-            self.check_own(name)
-        try:
-            read_json(self.path / DESCRIPTION)
-        except QuadmixError:  # absent, or ours and damaged
-            return
-        self.read(DESCRIPTION)
-
-    def check_own(self, name: str) -> None:
-        """Refuse to replace a file from elsewhere. One of ours may have been cut short, even to nothing."""
-        if not (path := self.path / name).exists():
-            return
-        with path.open("rb") as file:
-            start = file.read(1 << 16).strip(b"\0")
-        if (not start and (self.path / "steps").is_dir()) or (name in _SIGNATURES and _SIGNATURES[name] in start):
-            return
-        with suppress(QuadmixError):
-            if self._step(fingerprint(name, read_json(path))).exists():
-                return
-        raise QuadmixError(
-            f"{path} was not written by quadmix, or has been changed. Move it, or choose another folder."
-        )
+        check_version(self.path / DESCRIPTION, VERSION, "quadmix_run")
+        self._output.check(DESCRIPTION, RESULT, EVIDENCE, PAGE, RECIPE, HELD_OUT)
 
     @contextmanager
     def claim(self, description: dict[str, Any]) -> Iterator[None]:
         """Hold the folder, mark the run as unfinished, and clear away what a killed command left."""
         with locked(self.path):
-            self.check()
+            self._check_results()
             for name in (RESULT, PAGE):  # neither may outlast the dataset that it describes
                 (self.path / name).unlink(missing_ok=True)
             remove_tree(self.scratch)

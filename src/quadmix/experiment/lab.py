@@ -83,7 +83,7 @@ class Lab:
                 found = method.recommend(self._problem, self._measured(trials), self._random(trials))
             return {"recipe": found.recipe.to_json(), "predicted": found.predicted, "notes": found.notes}
 
-        found = self.folder.remember(self._step_key("recommend", trials), recommend)
+        found = self.folder.cached_step(self._step_key("recommend", trials), recommend)
         objective = self.target.objective
         losses = by_strategy[0][: len(trials)] @ objective.document_weights(self.target.search)
         predicted = np.array(found["predicted"], dtype=np.float64)
@@ -143,7 +143,7 @@ class Lab:
                 recipes = method.propose(self._problem, self._measured(trials), count, self._random(trials))
             return [recipe.to_json() for recipe in recipes]
 
-        return [Recipe.from_json(recipe) for recipe in self.folder.remember(self._step_key(count, trials), propose)]
+        return [Recipe.from_json(recipe) for recipe in self.folder.cached_step(self._step_key(count, trials), propose)]
 
     def _measured(self, trials: list[Trial]) -> Measured:
         if not trials:

@@ -22,7 +22,7 @@ from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT, RunFolder
 from quadmix.experiment.lab import Lab
 from quadmix.experiment.plan import make_plan, scale_for
 from quadmix.experiment.target import load_target
-from quadmix.io.storage import atomic, fingerprint, to_json
+from quadmix.io.storage import fingerprint, to_json
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.search.limits import ShareLimits
@@ -53,7 +53,7 @@ def prepare(
     earlier: Earlier | None = None,
 ) -> Job:
     """Read and check all input, cheapest first. Nothing is trained, and nothing is written to the run's folder."""
-    folder.check()
+    folder.check(settings.config)
     check_output(folder.path / "dataset", settings.format, settings.tokenizer)
     if (settings.min_share or settings.max_share) and not find_method(settings.method).KEEPS_SHARE_LIMITS:
         raise QuadmixError(
@@ -93,8 +93,7 @@ def conduct(job: Job, saved: SavedCommand) -> dict[str, Any]:
     before = earlier.result if earlier else None
     corpus = {"corpus": lab.index.spec.to_json(), "corpus_key": corpus_key(lab.index)}
     with folder.claim(corpus | {"settings": saved_values(settings)}):
-        with atomic(folder.path / "config.yaml") as partial:
-            partial.write_text(saved.yaml, encoding="utf-8")
+        folder.write_config(saved.yaml, settings.config)
         log.info(
             "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
             *map(format_size, (plan.tokens, lab.index.domain_tokens.sum())),
@@ -103,7 +102,7 @@ def conduct(job: Job, saved: SavedCommand) -> dict[str, Any]:
         if earlier:
             folder.adopt_proxies(earlier.folder)
         protected.keep_in(folder.path)
-        held_out = folder.hand_out(HELD_OUT, lab.target.clean_ids)
+        held_out = folder.write_editable(HELD_OUT, lab.target.clean_ids)
         contenders, search = lab.search(before["search"] if before else None)
         chosen, verdict = lab.verdict(contenders)
         verdict["summary"] += _divergence_note(search["diverged"], verdict["diverged"])
@@ -111,15 +110,15 @@ def conduct(job: Job, saved: SavedCommand) -> dict[str, Any]:
         options: dict[str, Any] = {"tokens": plan.tokens, "format": settings.format, "seed": settings.seed}
         options["decontaminated"], chosen = settings.decontaminate, replace(chosen, targets=protected.records)
         written = write_dataset(lab.index, chosen, folder.path / "dataset", lab.executor, **options)
-        recipe = folder.hand_out(RECIPE, Recipe.from_json(written["recipe"]).to_json())
+        recipe = folder.write_editable(RECIPE, Recipe.from_json(written["recipe"]).to_json())
         paths = {"dataset": written["path"], "recipe": recipe, "report": folder.path / PAGE, "held_out_ids": held_out}
         result = paths | {"documents": written["documents"], "tokens": written["tokens"]}
         result |= {"verdict": verdict, "domains": _with_shares(written["domains"]), "search": search}
         result |= _describe(job)
         origin = {"commands": saved.lines, "rescored_from": before["val_set"]["name"] if before else None}
         evidence = folder.write(EVIDENCE, origin | gather_evidence(lab, chosen, verdict, written))
-        folder.check_own(PAGE)
-        write_page(folder.path / PAGE, orjson.loads(to_json(result)), evidence)  # as `report` will read it
+        with folder.writing(PAGE) as page:
+            write_page(page, orjson.loads(to_json(result)), evidence)  # as `report` will read it
         return folder.write(RESULT, result)
 
 

@@ -1,4 +1,8 @@
-"""Files that are either whole or absent, and the keys that say what they were made from."""
+"""Atomic writes, folder locks, JSON and fingerprints.
+
+A file is written under a hidden name, synced and then renamed, so it is either whole or absent. A fingerprint is a hash
+of all that a file was made from, and serves as its cache key.
+"""
 
 import errno
 import hashlib
@@ -6,7 +10,6 @@ import os
 import platform
 import re
 import shutil
-import sys
 import time
 import uuid
 from collections.abc import Iterator
@@ -17,6 +20,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import orjson
+from platformdirs import user_cache_path
 
 from quadmix.errors import DiskFull, QuadmixError
 
@@ -29,9 +33,7 @@ _FULL = [os.strerror(code) for code in (errno.ENOSPC, errno.EDQUOT)]
 def cache_dir() -> Path:
     if chosen := os.environ.get("QUADMIX_CACHE"):
         return Path(chosen).expanduser()
-    if sys.platform == "darwin":
-        return Path.home() / "Library" / "Caches" / "quadmix"
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.environ.get("LOCALAPPDATA") or Path.home() / ".cache", "quadmix")
+    return user_cache_path("quadmix", appauthor=False, opinion=False)
 
 
 @contextmanager
@@ -109,7 +111,7 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 
 
 def remove_partials(folder: Path) -> None:
-    """Of a folder that this command holds, so that nobody else is writing them."""
+    """Remove half-written files. The caller must hold the folder, so that nobody else is writing them."""
     for path in folder.glob(".*.partial"):
         if _PARTIAL.fullmatch(path.name):
             path.unlink(missing_ok=True)

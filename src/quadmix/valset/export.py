@@ -1,15 +1,20 @@
-"""Writing a set for others to use: its files, and a dataset card."""
+"""Writing a validation set for others to use: a file per format, and a dataset card.
+
+All are written before any is replaced, so a failure leaves the old set whole.
+"""
 
 import re
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import yaml
 
 from quadmix.errors import QuadmixError
-from quadmix.io.storage import atomic, fingerprint
+from quadmix.io.output import Output
+from quadmix.io.record import ALL, VALSET
+from quadmix.io.storage import atomic, locked
 from quadmix.valset import store
 from quadmix.valset.bundle import CORE_CATEGORIES
 from quadmix.valset.exchange import strategy_name, write_pt
@@ -18,67 +23,66 @@ from quadmix.valset.parquet import write_parquet
 from quadmix.valset.valset import ValSet
 
 
-class Format(NamedTuple):
+class ExportFormat(NamedTuple):
     ending: str
     write: Callable[[ValSet, Path], None]
     description: str  # for the card
 
 
 FORMATS = {
-    "valset": Format(store.SUFFIX, store.save_valset, "quadmix's own format: safetensors, without padding."),
-    "pt": Format(
+    "valset": ExportFormat(store.SUFFIX, store.save_valset, "quadmix's own format: safetensors, without padding."),
+    "pt": ExportFormat(
         "_tokenized.pt",
         write_pt,
         "A `torch.save` dictionary: `token_ids` (int64, documents × block size, padded with 0), `loss_mask` (bool, "
         "true at the scored token), `metadata` and, except for OpenHermes, `task_labels`. Id 0 is also end-of-text, "
         "so take lengths from the mask.",
     ),
-    "parquet": Format(
+    "parquet": ExportFormat(
         ".parquet", write_parquet, "The text. A model reads `context + continuation`, tokenised as one string."
     ),
 }
 
 
-def export(valset: ValSet, folder: Path, formats: Sequence[str], inputs: Sequence[Path]) -> dict[str, Path]:
-    """Write one file per format. Only an earlier export is replaced, and never one of the resolved `inputs`."""
+def export(
+    valset: ValSet, summary: dict[str, Any], folder: Path, formats: Sequence[str], inputs: Sequence[Path]
+) -> tuple[dict[str, Path], Path | None]:
+    """Write a file per format, and a card unless only quadmix will read the set. None of the resolved `inputs` goes."""
     name = valset.metadata["name"]
+    output = Output(folder, VALSET.format(" ".join(name.split())))
     paths = {kind: folder / f"{FILE_STEMS.get(name, name)}{FORMATS[kind].ending}" for kind in formats}
-    for path in paths.values():
-        if path.exists() and (path.resolve() in inputs or folder.resolve() in inputs):
-            raise QuadmixError(f"{path} is the input, so it is not replaced. Give another --output-dir.")
-        if path.exists() and not _has_mark(path):
-            raise QuadmixError(f"{path} exists, and quadmix did not write it. Move it, or give another --output-dir.")
-    with ExitStack() as stack:  # all are written before any is replaced, so a failure leaves the old set whole
+    with locked(folder), output.staging() as stage:
+        for path in filter(Path.exists, paths.values()):
+            if path.resolve() in inputs or folder.resolve() in inputs:
+                raise QuadmixError(f"{path} is the input, so it is not replaced. Give another --output-dir.")
+            if not output.files().get(path.name) and _is_unrecorded_export(path):
+                output.adopt(path.name)
         for kind, path in paths.items():
-            FORMATS[kind].write(valset, stack.enter_context(atomic(path)))
-    return paths
+            with atomic(stage / path.name) as partial:
+                FORMATS[kind].write(valset, partial)
+        names, card = [path.name for path in paths.values()], None
+        if list(formats) != ["valset"]:
+            card = folder / ("README.md" if output.may_replace("README.md") else f"{name}.README.md")
+            with atomic(stage / card.name) as partial:
+                partial.write_text(_card(valset, summary, paths) + "\n", encoding="utf-8")
+            names.append(card.name)
+        output.publish(stage, dict.fromkeys(names, ALL))
+    return paths, card
 
 
-def _has_mark(path: Path) -> bool:
-    """Every format keeps its metadata near the file's start or end."""
-    with path.open("rb") as file:
-        start = file.read(1 << 20)
-        file.seek(max(0, path.stat().st_size - (1 << 20)))
-        return store.MARK.encode() in start + file.read()
+def _is_unrecorded_export(path: Path) -> bool:
+    """Whether the file's own metadata says that quadmix wrote it. Only PyTorch can read that of a `.pt` file."""
+    with suppress(Exception):  # each library has errors of its own for a file that is not of its format
+        if path.suffix == ".parquet":
+            from pyarrow.parquet import read_metadata
 
+            return store.MARK.encode() in read_metadata(path).metadata
+        if path.suffix == ".pt":
+            import torch
 
-def write_card(valset: ValSet, summary: dict[str, Any], paths: dict[str, Path]) -> Path:
-    """The card is README.md, unless that is someone else's, another set's, or has been edited."""
-    name, folder = valset.metadata["name"], next(iter(paths.values())).parent
-
-    def signed(card: str) -> str:
-        return f"{card}\n\n<!-- {store.MARK}: {_plain(name)} {fingerprint(card)} -->\n"
-
-    def is_ours(path: Path) -> bool:
-        text = path.read_text(encoding="utf-8", errors="replace")
-        return text == signed(text.rpartition("\n\n")[0])
-
-    for path in (folder / "README.md", folder / f"{name}.README.md"):
-        if not path.exists() or is_ours(path):
-            with atomic(path) as partial:
-                partial.write_text(signed(_card(valset, summary, paths)), encoding="utf-8")
-            return path
-    raise QuadmixError(f"{path} exists, and is not as quadmix wrote it. Move it, or give another --output-dir.")
+            return store.MARK in torch.load(path, weights_only=True, mmap=True)["metadata"]
+        return bool(store.read_valset(path).tasks)
+    return False
 
 
 def _card(valset: ValSet, summary: dict[str, Any], paths: dict[str, Path]) -> str:
