@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from quadmix.config.model import Location
 from quadmix.errors import QuadmixError
 from quadmix.io.output import Output, check_version
 from quadmix.io.record import ALL, RUN, START
@@ -97,14 +98,14 @@ class RunFolder:
             write_json(path, content)
         return self.path / name
 
-    def write_config(self, text: str, config: str | Path | None = None) -> None:
+    def write_config(self, text: str, config: Location | None = None) -> None:
         """Save the options that repeat the run. `config` is the file that this command read its options from."""
         if not self._output.may_replace(name := self._config_name(config)):
             self._output.adopt(name)
         with self.writing(name, ALL) as path, atomic(path) as partial:
             partial.write_text(text, encoding="utf-8")
 
-    def _config_name(self, config: str | Path | None) -> str:
+    def _config_name(self, config: Location | None) -> str:
         """The user's own config.yaml stays. An edited one of ours may go only if this run takes its edits over."""
         path = self.path / CONFIG
         if not self._output.may_replace(CONFIG) and not (path.is_file() and path.read_bytes().startswith(b"# quadmix")):
@@ -120,7 +121,7 @@ class RunFolder:
             raise QuadmixError(f"Another command is working in {self.path}. Wait for it.")
         return [result, *others]
 
-    def check(self, config: str | Path | None = None) -> None:
+    def check(self, config: Location | None = None) -> None:
         """Refuse a folder that holds no run, or in which the run would replace someone else's file."""
         self._check_results()
         self._config_name(config)

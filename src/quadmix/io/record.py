@@ -95,5 +95,6 @@ def _cards(folder: Path) -> Iterator[tuple[str, Entry]]:
         if mark := re.search(r"\n\n<!-- quadmix_valset: (.*) (\w+) -->\n", text):
             names = re.findall(r"(?m)^\| (.+?\.(?:valset|pt|parquet)) \|", text)
             unedited = mark.end() == len(text) and mark[2] == fingerprint(text[: mark.start()])
-            files = {path.name: [checksum(path)] * unedited} | {html.unescape(name): [] for name in names}
+            files: dict[str, list[Checksum]] = {html.unescape(name): [] for name in names}
+            files[path.name] = [checksum(path)] if unedited else []
             yield VALSET.format(html.unescape(mark[1])), Entry(files)
