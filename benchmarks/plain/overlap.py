@@ -13,7 +13,7 @@ UNSPACED = ("THAI", "LAO", "KHMER", "MYANMAR", "HIRAGANA", "KATAKANA")
 
 
 class Avoided(NamedTuple):
-    runs: set[Tokens]
+    ngrams: set[Tokens]
     phrases: set[Tokens]
     hints: set[Tokens]
 
@@ -69,7 +69,7 @@ def thirds(tokens: Tokens) -> int:
     return sum(1 if is_part(token) else 3 for token in tokens)
 
 
-def runs_of(words: Tokens) -> Iterator[Tokens]:
+def ngrams_of(words: Tokens) -> Iterator[Tokens]:
     for start in range(len(words)):
         for end in range(start + 13, min(start + 39, len(words)) + 1):
             if thirds(words[start:end]) >= 39:
@@ -125,27 +125,27 @@ def phrases_of(piece: str, kind: int) -> Iterator[tuple[Tokens, int | None]]:
 def collect(texts: Iterable[str]) -> Avoided:
     """Instructions, which 100 rows share, are not exempt."""
     rows = distinct_rows(texts)
-    runs = {run for row in rows for text in passages(row) for run in runs_of(words_of(tokens_of(text)))}
+    ngrams = {ngram for row in rows for text in passages(row) for ngram in ngrams_of(words_of(tokens_of(text)))}
     by_row = [{found for piece in pieces(row).items() for found in phrases_of(*piece)} for row in rows]
     shared = Counter(phrase for found in by_row for phrase in {phrase for phrase, _ in found})
     found = set().union(*by_row)
     return Avoided(
-        {run for run in runs if len(set(filter(has_letter, run))) >= 7},
+        {ngram for ngram in ngrams if len(set(filter(has_letter, ngram))) >= 7},
         {phrase for phrase, kind in found if kind == ITEM or (kind and shared[phrase] < 5)},
         {phrase for phrase, kind in found if kind is None},
     )
 
 
 def overlaps(text: str, avoided: Avoided) -> bool:
-    def stretches(tokens: Tokens) -> set[Tokens]:
+    def spans(tokens: Tokens) -> set[Tokens]:
         return {tokens[start : start + size] for start in range(len(tokens)) for size in range(4, 73)}
 
     tokens = tokens_of(text)
     words = unlabelled(words_of(tokens))
-    hints = stretches(words) & avoided.hints
+    hints = spans(words) & avoided.hints
     return (
-        not avoided.runs.isdisjoint(runs_of(words_of(tokens)))
-        or not avoided.phrases.isdisjoint(stretches(tokens) | stretches(words))
+        not avoided.ngrams.isdisjoint(ngrams_of(words_of(tokens)))
+        or not avoided.phrases.isdisjoint(spans(tokens) | spans(words))
         or len(hints) >= 3
         or any(2 * len(hint) >= len(words) for hint in hints)
     )

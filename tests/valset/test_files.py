@@ -194,3 +194,12 @@ def test_a_folders_files_are_tasks(tmp_path):
     (tmp_path / "c.jsonl").touch()
     with pytest.raises(QuadmixError, match=r"c\.jsonl has no bytes"):
         load_valset(tmp_path)
+
+
+def test_no_part_of_a_turn_is_dropped_or_crashes_the_reader(load_rows):
+    def chat(*parts):
+        return [{"messages": [{"role": "assistant", "content": list(parts)}]}]
+
+    assert load_rows(chat("One, ", {"type": "image"}, {"type": "text", "text": "two"})).texts() == ["One, two"]
+    with pytest.raises(QuadmixError, match="row 1: each part of a turn must be text, not dict"):
+        load_rows(chat({"type": "text", "text": {"value": "One"}}))

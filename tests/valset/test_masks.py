@@ -156,4 +156,4 @@ def test_core_passages_stay_on_one_side(all_core, task, question):
     whole = np.diff(valset.offsets) < 2048
     passages = np.array([text.rpartition(question)[0] if question else text[:400] for text in valset.texts()], object)
     assert not set(passages[valset.held_out & whole]) & set(passages[~valset.held_out & whole])
-    assert valset.held_out.mean() == pytest.approx(0.2, abs=0.01)
+    assert valset.held_out.mean() == pytest.approx(0.2, abs=0.015)  # half of an LSAT passage is 1.3% of its task

@@ -9,7 +9,6 @@ import pytest
 from quadmix.config.commands import RunConfig
 from quadmix.experiment.plan import scale_for
 from quadmix.experiment.target import load_target
-from quadmix.valset import links
 from quadmix.valset.draw import draw
 from quadmix.valset.items import pair
 from quadmix.valset.load import load_valset
@@ -37,14 +36,14 @@ def split_of(texts, cap=0, **columns):
     return drawn.split.take(np.argsort([int(item.id) for item in drawn.items]))
 
 
-def runs(text):
+def ngrams(text):
     tokens = text.split()
     return {" ".join(tokens[at : at + 13]) for at in range(len(tokens) - 12)}
 
 
 def leaks(texts, split):
-    searched = set().union(*(runs(texts[n]) for n in np.flatnonzero(~split.held_out & ~split.excluded)))
-    return sum(bool(runs(texts[n]) & searched) for n in np.flatnonzero(split.held_out))
+    searched = set().union(*(ngrams(texts[n]) for n in np.flatnonzero(~split.held_out & ~split.excluded)))
+    return sum(bool(ngrams(texts[n]) & searched) for n in np.flatnonzero(split.held_out))
 
 
 @pytest.mark.parametrize(("stories", "each"), [(75, 4), (10, 3), (20, 15)])
@@ -55,14 +54,14 @@ def test_variants_of_a_story_stay_on_one_side_and_are_one_passage(stories, each)
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_any_texts_split_without_a_leak_however_the_runs_are_batched(seed, monkeypatch):
+def test_any_texts_split_without_a_leak_however_the_ngrams_are_batched(seed, monkeypatch):
     random = Random(seed)
     pieces = [words(n, random.randint(5, 30)) for n in range(random.choice([150, 400, 2000]))]
     texts = [" ".join(random.sample(pieces, 2)) for _ in range(150)]
     split = split_of(texts, task=(tasks := random.choices("ab", k=150)))
     assert leaks(texts, split) == 0 and 15 < split.held_out.sum() < 45
-    monkeypatch.setattr(links, "_BATCH_CHARACTERS", 3000)
-    monkeypatch.setattr(links, "_RECORDS_AT_ONCE", 500)
+    monkeypatch.setattr("quadmix.valset.split._BATCH_CHARACTERS", 3000)
+    monkeypatch.setattr("quadmix.valset.split._RECORDS_AT_ONCE", 500)
     assert np.array_equal(split_of(texts, task=tasks), split)
 
 

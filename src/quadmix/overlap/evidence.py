@@ -1,23 +1,27 @@
-"""Which stretches of a benchmark's text are evidence of a copy, and which could be on any page."""
+"""Which parts of a benchmark's text are evidence of a copy, and which could be on any page.
+
+An n-gram needs enough distinct words, and must be no template. A phrase, which is a whole short piece of a row, needs
+enough characters or, if it is a formula, enough symbols that neither count on nor repeat.
+"""
 
 import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.overlap.hashes import HashSet, end_of, find, hash_of, may_hold, stretches
+from quadmix.overlap.hashes import HashSet, end_of, find, hash_of, may_hold, ngrams
 from quadmix.overlap.pieces import ITEM
-from quadmix.overlap.tokens import DIGITS, LETTERS, PART, Alphabet, Hashes, drop_labels, drop_symbols, split
+from quadmix.overlap.tokens import DIGITS, LETTERS, PART, Alphabet, Hashes, drop_labels, drop_symbols, split_words
 
-WORDS = 13  # of a run
+WORDS = 13  # of an n-gram
 SHORTEST, LONGEST = 4, 24  # words of a phrase
 HINT = 3  # follows the kinds of piece: a whole item that is too short to be evidence alone
 
-# Counting, repeated symbols and tables of figures match by chance, so a run needs this many distinct non-numbers.
+# Counting, repeated symbols and tables of figures match by chance, so an n-gram needs this many distinct non-numbers.
 _DISTINCT_WORDS = 7
 _PHRASE_WORDS = 3  # the same for a phrase
 _CHARACTERS = (36, 44, 60)  # that a phrase needs, by the kind of piece
 _STEPS = (8, 12, 16)  # that a formula needs, by the kind of piece
-_WINDOW_STEPS, _WINDOW_SIGNS, _WINDOW_STRIDE = 12, 4, 4  # for stretches of a piece that is longer than a phrase
+_WINDOW_STEPS, _WINDOW_SIGNS, _WINDOW_STRIDE = 12, 4, 4  # for windows of a piece that is longer than a phrase
 _PASSAGE_WORDS = 64
 
 Integers = NDArray[np.int64]
@@ -25,55 +29,55 @@ Texts = tuple[NDArray[np.uint8], Integers]  # UTF-8 bytes, and offsets [texts + 
 
 
 @numba.njit(cache=True, nogil=True)
-def telling_runs(texts: Texts, alphabet: Alphabet, scratch: Hashes, kept: Hashes, ends: Integers) -> None:
-    """Fill `kept` with the runs that have enough distinct words, text after text, and `ends` with each text's end."""
+def distinctive_ngrams(texts: Texts, alphabet: Alphabet, scratch: Hashes, kept: Hashes, ends: Integers) -> None:
+    """Fill `kept` with the n-grams of enough distinct words, text after text, and `ends` with each text's end."""
     data, offsets = texts
     total = 0
     for text in range(len(ends)):
-        words = drop_symbols(scratch[0, : split(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])])
-        runs = stretches(words, WORDS, scratch[1])
-        seen = scratch[2]  # one bit for each word: their union in a run nearly always proves enough distinct ones
+        words = drop_symbols(scratch[0, : split_words(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])])
+        hashes = ngrams(words, WORDS, scratch[1])
+        seen = scratch[2]  # one bit for each word: their union in an n-gram nearly always proves enough distinct ones
         for index in range(len(words)):
             seen[index] = np.uint64(words[index] & LETTERS != 0) << (words[index] >> np.uint64(58))
-        for start in range(len(runs)):
+        for start in range(len(hashes)):
             union = np.uint64(0)
             for step in range(WORDS):
                 union |= seen[np.uint64(start + step)]
             for _ in range(_DISTINCT_WORDS - 1):
                 union &= union - np.uint64(1)
             if union or _distinct_words(words[start : end_of(words, start, WORDS)]) >= _DISTINCT_WORDS:
-                kept[total] = runs[start]
+                kept[total] = hashes[start]
                 total += 1
         ends[text] = total
 
 
 @numba.njit(cache=True, nogil=True)
-def mark_templates(runs: Hashes, ends: Integers, common: HashSet, rows: int) -> NDArray[np.bool_]:
-    """Which of `common` are in `rows` rows, and in no passage's length of consecutive common runs."""
+def mark_templates(hashes: Hashes, ends: Integers, common: HashSet, rows: int) -> NDArray[np.bool_]:
+    """Which of `common` are in `rows` rows, and in no passage's length of consecutive common n-grams."""
     known, bits = common
     counts, last_row, passage = np.zeros(len(known), np.int64), np.full(len(known), -1), np.zeros(len(known), np.bool_)
     first = 0
     for row, end in enumerate(ends):
         for index in range(first, end + 1):
-            found = find(known, runs[index]) if index < end and may_hold(bits, runs[index]) else -1
+            found = find(known, hashes[index]) if index < end and may_hold(bits, hashes[index]) else -1
             if found >= 0:
                 counts[found] += last_row[found] != row
                 last_row[found] = row
                 continue
             if index - first + WORDS - 1 >= _PASSAGE_WORDS:
                 for inside in range(first, index):
-                    passage[find(known, runs[inside])] = True
+                    passage[find(known, hashes[inside])] = True
             first = min(index + 1, end)
     return (counts >= rows) & ~passage
 
 
 @numba.njit(cache=True, nogil=True)
-def telling_phrases(texts: Texts, kinds: Integers, alphabet: Alphabet, scratch: Hashes) -> Hashes:
+def distinctive_phrases(texts: Texts, kinds: Integers, alphabet: Alphabet, scratch: Hashes) -> Hashes:
     """[phrases, 4]: the phrase's hash, that of its opening, the index of its piece, and its kind."""
     data, offsets = texts
     phrases = [np.uint64(0)][:0]  # empty, and typed
     for piece, kind in enumerate(kinds):
-        tokens = scratch[: split(data[offsets[piece] : offsets[piece + 1]], alphabet, scratch)]
+        tokens = scratch[: split_words(data[offsets[piece] : offsets[piece + 1]], alphabet, scratch)]
         # A formula keeps its symbols and single digits, so it differs from its instruction and from a table of digits.
         if end_of(tokens, 0, LONGEST) >= len(tokens):
             if _signs(tokens) >= 2 and _has_opening(tokens) and _steps(tokens) >= _STEPS[kind]:

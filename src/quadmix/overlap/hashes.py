@@ -1,4 +1,7 @@
-"""Hashes of stretches of tokens, and sets of them in which a small bit filter turns nearly every query away."""
+"""Rolling hashes of n-grams, and sets of hashes.
+
+A set is a sorted array behind a blocked Bloom filter, which answers nearly every miss with one read of memory.
+"""
 
 from typing import NamedTuple
 
@@ -42,7 +45,7 @@ def hash_of(tokens: Hashes) -> np.uint64:
 
 @numba.njit(cache=True, nogil=True)
 def end_of(tokens: Hashes, start: int, words: int) -> int:
-    """Where the shortest stretch from `start` that is `words` long ends, or past the last token if there is none."""
+    """Where the shortest n-gram from `start` that is `words` long ends, or past the last token if there is none."""
     missing = words * PARTS_PER_WORD
     while missing > 0 and start < len(tokens):
         missing -= length(tokens[start])
@@ -51,7 +54,7 @@ def end_of(tokens: Hashes, start: int, words: int) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def stretches(tokens: Hashes, words: int, hashes: Hashes) -> Hashes:
+def ngrams(tokens: Hashes, words: int, hashes: Hashes) -> Hashes:
     """For each start, `hash_of` the tokens up to `end_of` it. The result is the front of `hashes`."""
     rolling, flags = _ZERO, _ZERO
     hashes[0], prefixes = _ZERO, hashes[1:]
@@ -59,7 +62,7 @@ def stretches(tokens: Hashes, words: int, hashes: Hashes) -> Hashes:
         rolling = rolling * BASE + tokens[index]
         prefixes[index] = rolling
         flags |= tokens[index]
-    if not flags & PART:  # all stretches have as many tokens, so the loop is vectorised
+    if not flags & PART:  # all n-grams have as many tokens, so the loop is vectorised
         count, ends, power = max(len(tokens) - words + 1, 0), hashes[words:], _POWERS[words]
         for start in range(count):
             hashes[start] = mix(ends[start] - hashes[start] * power)
@@ -96,7 +99,7 @@ def may_hold(bits: Hashes, value: np.uint64) -> bool:
 
 
 @numba.njit(cache=True, nogil=True)
-def suspects(hashes: Hashes, bits: Hashes, indices: NDArray[np.int64]) -> NDArray[np.int64]:
+def candidates(hashes: Hashes, bits: Hashes, indices: NDArray[np.int64]) -> NDArray[np.int64]:
     """The indices of the hashes that pass the filter. No branch, so that the cache misses overlap."""
     count = _ZERO
     for index in range(len(hashes)):

@@ -1,7 +1,7 @@
-"""Finding documents that quote a benchmark: a run of 13 words, or a shorter phrase that is a whole item or question.
+"""Finding documents that quote a benchmark: 13 words in a row, or a shorter phrase that is a whole item or question.
 
-docs/decontamination.md gives the rules. A benchmark comes as one string for each row: the whole item, then each text
-field of the row, with U+001F between them.
+The benchmark is hashed once into sets. A document is split into words once, and its rolling hashes are looked up, in
+time linear in its length. docs/decontamination.md gives the rules.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,20 +16,11 @@ from numpy.typing import NDArray
 from quadmix.base.arrays import text_buffers
 from quadmix.base.hashing import mix
 from quadmix.io.storage import save_array
-from quadmix.overlap.evidence import (
-    HINT,
-    LONGEST,
-    SHORTEST,
-    Integers,
-    Texts,
-    mark_templates,
-    telling_phrases,
-    telling_runs,
-)
-from quadmix.overlap.evidence import WORDS as WORDS
-from quadmix.overlap.hashes import BASE, HashSet, end_of, find, hash_set, may_hold, stretches, suspects
+from quadmix.overlap import evidence
+from quadmix.overlap.evidence import HINT, LONGEST, SHORTEST, WORDS, Integers, Texts
+from quadmix.overlap.hashes import BASE, HashSet, candidates, end_of, find, hash_set, may_hold, ngrams
 from quadmix.overlap.pieces import FIELD, QUESTION, distinct_rows, passages, pieces
-from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_labels, drop_symbols, room, split
+from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_labels, drop_symbols, max_tokens, split_words
 
 RULES = 2  # raise it when a change to matching makes cached results stale
 _TEMPLATE_ROWS = 100  # text that this many rows share is a task's instruction
@@ -41,7 +32,7 @@ _BATCH_ROWS = 2048
 class Runs(NamedTuple):
     """The hashes of the text to avoid."""
 
-    runs: HashSet
+    ngrams: HashSet
     openings: HashSet  # of the phrases and hints
     phrases: HashSet
     hints: HashSet
@@ -52,24 +43,24 @@ def collect_runs(texts: Sequence[str]) -> Runs:
     hashes, ends = shared_runs(rows)
     distinct, counts = np.unique(hashes, return_counts=True)
     common = np.flatnonzero(counts >= _TEMPLATE_ROWS)
-    templates = common[mark_templates(hashes, ends, hash_set(distinct[common]), _TEMPLATE_ROWS)]
+    templates = common[evidence.mark_templates(hashes, ends, hash_set(distinct[common]), _TEMPLATE_ROWS)]
     return Runs(hash_set(np.delete(distinct, templates)), *map(hash_set, _phrases_of(rows)))
 
 
 def shared_runs(texts: Sequence[str]) -> tuple[Hashes, Integers]:
-    """The hashes of each text's telling runs of 13 words, templates included, and where each text's hashes end."""
+    """The hashes of each text's distinctive 13-grams, templates included, and where each text's hashes end."""
     hashes, counts = [], []
     for _, batch in _batches(texts):
         buffers, sizes = _buffers(list(map(passages, batch)))
-        kept, ends = np.empty(room(len(buffers[0])), np.uint64), np.zeros(sizes.sum(), np.int64)
-        telling_runs(buffers, alphabet(), _scratch(buffers), kept, ends)
+        kept, ends = np.empty(max_tokens(len(buffers[0])), np.uint64), np.zeros(sizes.sum(), np.int64)
+        evidence.distinctive_ngrams(buffers, alphabet(), _scratch(buffers), kept, ends)
         hashes.append(kept[: ends.max(initial=0)].copy())
         counts.append(np.diff(ends[sizes.cumsum() - 1], prepend=0))
     return np.concatenate(hashes), np.concatenate(counts).cumsum()
 
 
-def save_runs(path: Path, runs: Runs) -> None:
-    arrays = [array for hashes in runs for array in hashes]
+def save_runs(path: Path, avoid: Runs) -> None:
+    arrays = [array for hashes in avoid for array in hashes]
     save_array(path, np.concatenate([np.array([len(array) for array in arrays], np.uint64), *arrays]))
 
 
@@ -79,14 +70,14 @@ def load_runs(path: Path) -> Runs:
     return Runs(*map(HashSet, arrays[::2], arrays[1::2]))
 
 
-def overlapping(texts: pa.Array, runs: Runs) -> NDArray[np.bool_]:
+def overlapping(texts: pa.Array, avoid: Runs) -> NDArray[np.bool_]:
     """Which of the large strings `texts` quote the benchmark."""
     buffers = text_buffers(texts)
-    return _overlapping(buffers, alphabet(), runs, _scratch(buffers))
+    return _overlapping(buffers, alphabet(), avoid, _scratch(buffers))
 
 
 def _scratch(texts: Texts) -> Hashes:
-    return np.empty((3, room(np.diff(texts[1]).max(initial=0))), np.uint64)
+    return np.empty((3, max_tokens(np.diff(texts[1]).max(initial=0))), np.uint64)
 
 
 def _batches(rows: Sequence[str]) -> Iterator[tuple[int, Sequence[str]]]:
@@ -107,7 +98,7 @@ def _phrases_of(rows: Sequence[str]) -> list[Hashes]:
         found = list(map(pieces, batch))
         texts, sizes = _buffers(found)
         kinds = np.array([kind for row in found for kind in row.values()], np.int64)
-        table = telling_phrases(texts, kinds, alphabet(), _scratch(texts)[0])
+        table = evidence.distinctive_phrases(texts, kinds, alphabet(), _scratch(texts)[0])
         table[:, 2] = first + np.repeat(np.arange(len(batch)), sizes)[table[:, 2]]
         tables.append(table)
     table = np.concatenate(tables)
@@ -126,20 +117,20 @@ def _overlapping(texts: Texts, alphabet: Alphabet, avoid: Runs, scratch: Hashes)
     hashes, indices = scratch[1], scratch[2].view(np.int64)
     found = np.ones(len(offsets) - 1, np.bool_)
     for text in range(len(found)):
-        tokens = scratch[0, : split(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])]
+        tokens = scratch[0, : split_words(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])]
         if _has_phrase(tokens, avoid, False, hashes, indices):
             continue
         words = drop_symbols(tokens)
-        if not _has_run(words, avoid.runs, hashes, indices):
+        if not _has_ngram(words, avoid.ngrams, hashes, indices):
             found[text] = _has_phrase(drop_labels(words, alphabet.labels), avoid, True, hashes, indices)
     return found
 
 
 @numba.njit(cache=True, nogil=True)
-def _has_run(words: Hashes, known: HashSet, hashes: Hashes, indices: Integers) -> bool:
-    runs = stretches(words, WORDS, hashes)
-    for start in suspects(runs, known.bits, indices):  # noqa: SIM110 (Numba has no any())
-        if find(known.sorted, runs[start]) >= 0:
+def _has_ngram(words: Hashes, known: HashSet, hashes: Hashes, indices: Integers) -> bool:
+    own = ngrams(words, WORDS, hashes)
+    for start in candidates(own, known.bits, indices):  # noqa: SIM110 (Numba has no any())
+        if find(known.sorted, own[start]) >= 0:
             return True
     return False
 
@@ -149,7 +140,7 @@ def _has_phrase(tokens: Hashes, avoid: Runs, with_hints: bool, hashes: Hashes, i
     """Whether the tokens hold a phrase, or several hints, or a hint that is half of them."""
     _, openings, phrases, hints = avoid
     met = [0][:0]
-    for start in suspects(stretches(tokens, SHORTEST, hashes), openings.bits, indices):
+    for start in candidates(ngrams(tokens, SHORTEST, hashes), openings.bits, indices):
         rolling = np.uint64(0)
         for end in range(start, min(end_of(tokens, start, LONGEST), len(tokens))):
             rolling = rolling * BASE + tokens[end]

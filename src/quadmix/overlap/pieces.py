@@ -1,4 +1,7 @@
-"""The pieces of a benchmark's row that a page may quote: the item, its question, a quiz made of it, each field."""
+"""The pieces of a benchmark's row that a page may quote: the item, its question, a quiz made of it, each field.
+
+A row comes as one string: the whole item, then each text field of its source row, with U+001F between them.
+"""
 
 import re
 from collections.abc import Iterable
@@ -7,9 +10,9 @@ SEPARATOR = "\x1f"
 # The kinds of piece. The later the kind, the longer a piece must be to count as evidence.
 ITEM, QUESTION, FIELD = range(3)
 
-_LONG = 300  # characters; a longer piece is found by its runs of words
+_LONG = 300  # characters; a longer piece is found by its n-grams
 _LONG_QUESTION = 160
-_TELLING_QUIZ = 70  # characters; a quiz this long needs no more options
+_LONG_QUIZ = 70  # characters; a quiz this long needs no more options
 _QUIZ_OPTIONS = 5
 _NEAR_FIELDS = 12  # options are sought this far from their question
 _QUESTION = re.compile(r"\n(?i:question|q|problem) ?\d*:\s*")
@@ -46,7 +49,7 @@ def pieces(row: str) -> dict[str, int]:
         for first, option in enumerate(options):  # options may be shuffled, or follow a field such as the subject
             quiz = f"{question}\n{option}"
             found[quiz] = QUESTION
-            if len(quiz) < _TELLING_QUIZ and len(options) > 1:
+            if len(quiz) < _LONG_QUIZ and len(options) > 1:
                 found |= {f"{quiz}\n{second}": QUESTION for second in options if second is not option}
                 for later in options[first + 1 : first + _QUIZ_OPTIONS]:
                     found[quiz := f"{quiz}\n{later}"] = QUESTION

@@ -76,17 +76,17 @@ def alphabet() -> Alphabet:
     kept = (units != 0) & ~((category == "Cf") | within(_INVISIBLE))[units]
     table = np.stack([hashes, description.astype(np.uint64), flags], axis=1)[units[kept]]
     result = Alphabet(np.searchsorted(owners[kept], np.arange(_CHARACTERS + 1)), table, np.zeros(8, np.uint64))
-    split(np.frombuffer(" ".join(_LABELS).encode(), np.uint8), result, result.labels)
+    split_words(np.frombuffer(" ".join(_LABELS).encode(), np.uint8), result, result.labels)
     return result
 
 
-def room(size: int) -> int:
+def max_tokens(size: int) -> int:
     """The most tokens that `size` bytes can give, and some to spare. One character can expand to six."""
     return 2 * size + 2
 
 
 @numba.njit(cache=True, nogil=True)
-def split(text: NDArray[np.uint8], alphabet: Alphabet, tokens: Hashes) -> int:
+def split_words(text: NDArray[np.uint8], alphabet: Alphabet, tokens: Hashes) -> int:
     """Fill `tokens` and return how many there are. ASCII takes no branch."""
     starts, units, _ = alphabet
     count, token, description, joins, index, size = _ZERO, _ZERO, _ZERO, _ZERO, _ZERO, np.uint64(len(text))

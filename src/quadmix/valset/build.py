@@ -1,4 +1,8 @@
-"""A set from something on this machine: a bundle, files of items, or a set that is tokenised already."""
+"""Building a set from a local path: an eval bundle, files of items, or a set that is tokenised already.
+
+Items are read, split, sampled to the cap, tokenised and cut to the block size, in that order. A tokenised set keeps its
+split, and is decoded only if another tokenizer is wanted.
+"""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,13 +16,13 @@ from quadmix.errors import QuadmixError
 from quadmix.tokenizer import Tokenizer
 from quadmix.valset import rows, store
 from quadmix.valset.bundle import CORE_CATEGORIES, bundle_items, bundle_tasks, is_bundle
-from quadmix.valset.draw import cap_documents, draw, split_of
+from quadmix.valset.draw import cap_documents, draw
 from quadmix.valset.encode import encode, fit_to_block, retokenise
 from quadmix.valset.exchange import own_tokenizer, read_pt
 from quadmix.valset.items import Item
 from quadmix.valset.packing import pack
 from quadmix.valset.parquet import is_export, parquet_texts, read_parquet
-from quadmix.valset.split import keep_sides
+from quadmix.valset.split import keep_sides, split_of
 from quadmix.valset.valset import ValSet
 
 BUNDLE_CAP = 5000
@@ -27,7 +31,7 @@ _TOKENISED = (store.SUFFIX, ".pt")
 
 
 @dataclass(frozen=True)
-class Settings:
+class BuildSpec:
     tokenizer: Tokenizer
     cap: int | None  # None is the source's own default, and 0 is all
     block_size: int
@@ -38,15 +42,15 @@ class Settings:
         return default if self.cap is None else self.cap
 
 
-def from_path(path: Path, settings: Settings) -> ValSet:
+def from_path(path: Path, spec: BuildSpec) -> ValSet:
     if path.exists() and is_bundle(path):
-        return from_bundle(path, settings)
+        return from_bundle(path, spec)
     files = _files(path)
     if files[0].suffix.lower() in _TOKENISED:
-        return adapt(read_tokenised(files[0], set_name(files[0])), settings)
+        return adapt(_read_tokenised(files[0]), spec)
     if len(files) == 1 and is_export(files[0]):
-        return adapt(read_parquet(files[0], settings.tokenizer, set_name(path)), settings)
-    return from_files(files, path, settings)
+        return adapt(read_parquet(files[0], spec.tokenizer, _set_name(path)), spec)
+    return _from_files(files, path, spec)
 
 
 def source_texts(path: Path, columns: Mapping[str, str] | None = None) -> Iterator[str]:
@@ -56,9 +60,9 @@ def source_texts(path: Path, columns: Mapping[str, str] | None = None) -> Iterat
         return
     for file in _files(path):
         if file.suffix.lower() in _TOKENISED:
-            if (valset := read_tokenised(file, set_name(file))).protected is None:
+            if (valset := _read_tokenised(file)).protected is None:
                 _warn_of_decoded_text(file.name)
-                own_tokenizer(valset, valset.metadata["tokenizer"])  # in another, the text would be nonsense
+                own_tokenizer(valset)  # in another, the text would be nonsense
             yield from valset.protected_texts()
         elif is_export(file):
             yield from parquet_texts(file)
@@ -103,77 +107,71 @@ def pick_files(names: Sequence[str], folder: object) -> list[str]:
     raise QuadmixError(f"{folder} holds no core.yaml, set or file of items. Name a file, or an eval bundle.")
 
 
-def set_name(path: Path) -> str:
+def _set_name(path: Path) -> str:
     return (path.resolve().name if path.is_dir() else rows.stem(path.name)).removesuffix("_tokenized")
 
 
-def from_bundle(path: Path, settings: Settings) -> ValSet:
+def from_bundle(path: Path, spec: BuildSpec) -> ValSet:
     tasks = bundle_tasks(path)
     categories = {task.label: task.category for task in tasks}
-    valset = from_items(bundle_items(tasks), path, settings, BUNDLE_CAP, categories)
+    valset = from_items(bundle_items(tasks), path, spec, BUNDLE_CAP, categories)
     if missing := [task.label for task in tasks if task.label not in valset.tasks]:
         log.warning("These tasks have no item to score, and are left out: %s.", ", ".join(missing))
     return valset.with_metadata(empty_tasks=missing)
 
 
-def from_files(files: list[Path], source: Path, settings: Settings) -> ValSet:
+def _from_files(files: list[Path], source: Path, spec: BuildSpec) -> ValSet:
     """Rows without a task column go under their file's name."""
     categories: dict[str, str] = {}
     # With several files, a task's rows may lie in any of them, so an id needs the file too.
     items = (
         item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
         for file in files
-        for item in rows.read_items(file, rows.stem(file.name), categories=categories, columns=settings.columns)
+        for item in rows.read_items(file, rows.stem(file.name), categories=categories, columns=spec.columns)
     )
-    valset = from_items(items, source, settings, FILE_CAP, categories)
-    if settings.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:
+    valset = from_items(items, source, spec, FILE_CAP, categories)
+    if spec.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:
         log.info("%s is capped at %d items per task. Give --num-samples-per-task 0 for all.", source, FILE_CAP)
     return valset
 
 
 def from_items(
-    items: Iterable[Item],
-    source: Path,
-    settings: Settings,
-    default_cap: int,
-    categories: Mapping[str, str],
-    sample_only: bool = False,
+    items: Iterable[Item], path: Path, spec: BuildSpec, cap: int, categories: Mapping[str, str], sample: bool = False
 ) -> ValSet:
-    """`categories` may fill as `items` is read. With `sample_only`, the items past the cap are no part of the set."""
-    cap = settings.cap_or(default_cap)
-    drawn = draw(items, cap, settings.seed, keep_source=sample_only)
-    metadata = {"name": set_name(source), "source": str(source), "cap": cap, "seed": settings.seed}
-    valset = encode(drawn, settings.tokenizer, CORE_CATEGORIES | dict(categories), metadata)
+    """`cap` is the default, and `categories` may fill as `items` is read. A `sample` protects only what it draws."""
+    cap = spec.cap_or(cap)
+    drawn = draw(items, cap, spec.seed, keep_source=sample)
+    metadata = {"name": _set_name(path), "source": str(path), "cap": cap, "seed": spec.seed}
+    valset = encode(drawn, spec.tokenizer, CORE_CATEGORIES | dict(categories), metadata)
     valset = valset.with_metadata(assistant_turns=all(item.assistant_turn for item in drawn.items))
-    if sample_only:
+    if sample:
         valset = replace(valset, protected=pack(item.source for item in drawn.items), held_out_ids=None)
-    return fit_to_block(valset, settings.block_size)
+    return fit_to_block(valset, spec.block_size)
 
 
-def read_tokenised(path: Path, name: str) -> ValSet:
+def _read_tokenised(path: Path) -> ValSet:
+    name = _set_name(path)
     if path.suffix.lower() == ".pt":
         return read_pt(path, name)
     valset = store.read_valset(path)
     return replace(valset, metadata={"name": name, "source": str(path), "strategy": "continuation"} | valset.metadata)
 
 
-def adapt(valset: ValSet, settings: Settings, afresh: bool = False) -> ValSet:
-    """A tokenised set under these settings. Its tokens are kept only if they are the wanted tokenizer's."""
-    if valset.metadata.get("split_by_passage"):  # as version 1 was, so its sides may share runs
-        texts = map(
-            own_tokenizer(valset, valset.metadata["tokenizer"]).text, np.split(valset.tokens, valset.offsets[1:-1])
-        )
+def adapt(valset: ValSet, spec: BuildSpec, afresh: bool = False) -> ValSet:
+    """A tokenised set as `spec` wants it. Its tokens are kept only if they are the wanted tokenizer's."""
+    if valset.metadata.get("split_by_passage"):  # as version 1 was, so its sides may share n-grams
+        texts = map(own_tokenizer(valset).text, np.split(valset.tokens, valset.offsets[1:-1]))
         valset = replace(valset, **keep_sides(texts, split_of(valset), valset.task)._asdict())
         valset = valset.with_metadata(split_by_passage=False)
-    if settings.cap:
-        valset = valset.take(cap_documents(valset, settings.cap, settings.seed))
-        valset = valset.with_metadata(cap=settings.cap, seed=settings.seed)
-    tokenizer = settings.tokenizer
+    if spec.cap:
+        valset = valset.take(cap_documents(valset, spec.cap, spec.seed))
+        valset = valset.with_metadata(cap=spec.cap, seed=spec.seed)
+    tokenizer = spec.tokenizer
     if afresh or valset.metadata.get("tokenizer_fingerprint") != tokenizer.fingerprint:
-        old = own_tokenizer(valset, valset.metadata["tokenizer"])
+        old = own_tokenizer(valset)
         if afresh or old.fingerprint != tokenizer.fingerprint:
             log.info("%s is tokenised afresh, with %s.", valset.metadata["source"], tokenizer.name)
             valset = retokenise(valset, old, tokenizer)
     valset = replace(valset, tokens=valset.tokens.astype(tokenizer.dtype, copy=False))
     valset = valset.with_metadata(tokenizer=tokenizer.name, tokenizer_fingerprint=tokenizer.fingerprint)
-    return fit_to_block(valset, settings.block_size)
+    return fit_to_block(valset, spec.block_size)

@@ -1,4 +1,8 @@
-"""Fetching files into the cache. A file is there whole and readable, or not at all."""
+"""Fetching the eval bundle and files from the Hub into the cache.
+
+A file is there whole and readable, or not at all: one that its reader refuses is deleted, and fetched again next time.
+Messages never show a URL's credentials.
+"""
 
 import os
 import re

@@ -1,20 +1,19 @@
-"""Which items a set keeps under its cap."""
+"""Sampling each task's items down to the cap.
 
-from array import array
-from collections.abc import Iterable
-from contextlib import closing
+Every item gets a seeded random key, and the lowest keys on each side of the split are kept, so a smaller cap gives a
+subset of a larger one. It takes one pass, and holds a few times the cap in memory.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from hashlib import blake2b
 from itertools import compress
-from operator import itemgetter
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.valset.items import Item, may_be_instruction
-from quadmix.valset.links import RunTable
-from quadmix.valset.split import HELD_OUT_SHARE, NO_SIDE, Split, split_items
+from quadmix.valset.items import Item
+from quadmix.valset.split import HELD_OUT_SHARE, Split, split_documents, split_of
 from quadmix.valset.valset import ValSet
 
 
@@ -28,11 +27,13 @@ class Drawn:
 
 
 def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) -> Drawn:
-    """Up to `cap` items per task (0: all), in one pass that holds a few times that many. All items are split."""
+    """Up to `cap` items per task (0: all). All items are split, so that a side does not depend on the cap."""
     tasks: dict[str, _Reservoir] = {}
     ids: list[str] = []
     empty = 0
-    with closing(_Splitter()) as splitter:
+
+    def sampled() -> Iterator[Item]:
+        nonlocal empty
         for item in items:
             if not item.continuation or item.continuation.isspace():
                 empty += 1
@@ -40,9 +41,10 @@ def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) 
             if item.task not in tasks:
                 tasks[item.task] = _Reservoir(item.task, cap, seed)
             tasks[item.task].add(len(ids), item if keep_source else item._replace(source=""))
-            splitter.add(item)
             ids.append(item.id)
-        split = splitter.split()
+            yield item
+
+    split = split_documents(sampled())
     rows = [row for reservoir in tasks.values() for row in reservoir.drawn(split)]
     return Drawn(
         items=[item for _, item in rows],
@@ -56,79 +58,38 @@ def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) 
 def cap_documents(valset: ValSet, cap: int, seed: int) -> NDArray[np.intp]:
     """The same draw, on documents that are split already."""
     chosen = []
-    for place, name in enumerate(valset.tasks):
-        members, lottery = np.flatnonzero(valset.task == place), _lottery(name, seed)
-        members = members[np.argsort([lottery.random() for _ in members])]
+    for index, name in enumerate(valset.tasks):
+        members, random = np.flatnonzero(valset.task == index), _random(name, seed)
+        members = members[np.argsort([random.random() for _ in members])]
         chosen.append(members[_first_of_each_side(split_of(valset).take(members), cap)])
     return np.sort(np.concatenate(chosen))
 
 
-def split_documents(items: Iterable[Item]) -> Split:
-    """The split of items that are all kept, in their own order."""
-    with closing(_Splitter()) as splitter:
-        for item in items:
-            splitter.add(item)
-        return splitter.split()
-
-
-def split_of(valset: ValSet) -> Split:
-    return Split(valset.passage, valset.held_out, valset.excluded)
-
-
-class _Splitter:
-    """What the split needs of every item: a few numbers in memory, and its runs on disk."""
-
-    def __init__(self) -> None:
-        self.runs = RunTable()
-        self.tasks: dict[str, int] = {}
-        self.task, self.passages, self.contexts, self.given = array("i"), array("Q"), array("Q"), array("b")
-
-    def add(self, item: Item) -> None:
-        self.runs.add(item.context + item.continuation)
-        self.task.append(self.tasks.setdefault(item.task, len(self.tasks)))
-        self.passages.append(passage := _hash(item.passage))
-        self.contexts.append(_hash(item.context or item.continuation) if may_be_instruction(item) else passage)
-        self.given.append(NO_SIDE if item.held_out is None else item.held_out)
-
-    def close(self) -> None:
-        self.runs.close()
-
-    def split(self) -> Split:
-        task, passages = np.array(self.task), np.array(self.passages, dtype=np.uint64)
-        if not len(task):
-            return Split(passages, *np.zeros((2, 0), dtype=bool))
-        # An opening that all of a task's items share is an instruction.
-        first = passages[np.unique(task, return_index=True)[1]]
-        varies = np.bincount(task, passages != first[task]) > 0
-        passages = np.where(varies[task], passages, np.array(self.contexts, dtype=np.uint64))
-        return split_items(self.runs, passages, task, np.array(self.given))
-
-
 class _Reservoir:
-    """One task's items with the lowest lottery tickets."""
+    """One task's items with the lowest random keys."""
 
     def __init__(self, task: str, cap: int, seed: int) -> None:
-        self.cap, self.lottery, self.seen = cap, _lottery(task, seed), 0
+        self.cap, self.random, self.seen = cap, _random(task, seed), 0
         self.size = 2 * cap + 200  # enough to fill the cap from both sides of the split
-        self.cutoff = 1.0  # a higher ticket can no longer win
+        self.cutoff = 1.0  # an item with a higher key can no longer be drawn
         self.kept: list[tuple[float, int, Item]] = []
 
     def add(self, row: int, item: Item) -> None:
         self.seen += 1
-        if (ticket := self.lottery.random()) < self.cutoff:
-            self.kept.append((ticket, row, item))
+        if (key := self.random.random()) < self.cutoff:
+            self.kept.append((key, row, item))
             if self.cap and len(self.kept) > 2 * self.size:
-                self.kept = sorted(self.kept, key=itemgetter(0))[: self.size]
+                self.kept = sorted(self.kept)[: self.size]
                 self.cutoff = self.kept[-1][0]
 
     def drawn(self, split: Split) -> list[tuple[int, Item]]:
-        kept = sorted(self.kept, key=itemgetter(0))
+        kept = sorted(self.kept)
         chosen = _first_of_each_side(split.take(np.array([row for _, row, _ in kept])), self.cap)
-        return sorted(kept[place][1:] for place in chosen.tolist())
+        return sorted(kept[index][1:] for index in chosen.tolist())
 
 
 def _first_of_each_side(split: Split, cap: int) -> NDArray[np.intp]:
-    """`cap` places in a shuffled task, a fifth of them held out. Excluded items come last."""
+    """`cap` indices into a shuffled task, a fifth of them held out. Excluded items come last."""
     if not cap or len(split.held_out) <= cap:
         return np.arange(len(split.held_out))
     held, others = np.flatnonzero(split.held_out), np.flatnonzero(~split.held_out)
@@ -137,9 +98,5 @@ def _first_of_each_side(split: Split, cap: int) -> NDArray[np.intp]:
     return np.concatenate([held[:count], others[: cap - count]])
 
 
-def _lottery(task: str, seed: int) -> Random:
+def _random(task: str, seed: int) -> Random:
     return Random(f"{seed}/{task}")
-
-
-def _hash(text: str) -> int:
-    return int.from_bytes(blake2b(text.encode(), digest_size=8).digest(), "little")

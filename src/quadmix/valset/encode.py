@@ -1,4 +1,8 @@
-"""From items to tokens and masks, and back."""
+"""From items to tokens and loss masks, and back.
+
+Context and continuation are tokenised as one string, as a model meets them in training. A token is scored if it holds
+a byte of the continuation.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -10,40 +14,34 @@ from numpy.typing import NDArray
 
 from quadmix.errors import QuadmixError
 from quadmix.tokenizer import Tokenizer
-from quadmix.valset.draw import Drawn, split_of
+from quadmix.valset.draw import Drawn
 from quadmix.valset.items import Item, pair
-from quadmix.valset.packing import Options
-from quadmix.valset.valset import ValSet, offsets_of
+from quadmix.valset.split import split_of
+from quadmix.valset.valset import ValSet, offsets_of, task_fields
 
 _BATCH = 4096  # items tokenised at once
 
 
 def encode(drawn: Drawn, tokenizer: Tokenizer, categories: Mapping[str, str], metadata: dict[str, Any]) -> ValSet:
-    """The drawn items as documents, not yet cut to a block. A task without a category is its own."""
+    """The drawn items as documents, not yet cut to a block."""
     if not drawn.items:
         raise QuadmixError(f"{metadata['source']} has no text to score. Check that it has items with answers.")
     batches = [_tokenise(drawn.items[at : at + _BATCH], tokenizer) for at in range(0, len(drawn.items), _BATCH)]
     tokens, answer, lengths = (np.concatenate(part) for part in zip(*batches, strict=True))
-    tasks = {name: place for place, name in enumerate(dict.fromkeys(item.task for item in drawn.items))}
+    options = (((item.context, item.continuation), *item.wrong) if item.wrong else () for item in drawn.items)
     return ValSet(
         tokens=tokens,
         scored=answer,
         offsets=offsets_of(lengths),
-        task=np.array([tasks[item.task] for item in drawn.items], dtype=np.int32),
-        tasks=tuple(tasks),
-        categories=tuple(categories.get(name, name) for name in tasks),
+        **task_fields([item.task for item in drawn.items], categories),
         metadata={"strategy": "continuation", "available": drawn.available, "dropped": drawn.empty}
         | metadata
         | {"tokenizer": tokenizer.name, "tokenizer_fingerprint": tokenizer.fingerprint},
         **drawn.split._asdict(),
         item_id=np.array([item.id for item in drawn.items], dtype=object),
-        options=np.fromiter(map(_options, drawn.items), object),
+        options=np.fromiter(options, object),
         held_out_ids=drawn.held_out_ids,
     )
-
-
-def _options(item: Item) -> Options:
-    return ((item.context, item.continuation), *item.wrong) if item.wrong else ()
 
 
 def _tokenise(
@@ -90,18 +88,18 @@ def fit_to_block(valset: ValSet, block_size: int) -> ValSet:
     metadata["block_size"] = min(block_size, metadata.get("block_size", block_size))
     if any(counts.values()):
         valset = valset.take_spans(kept, new_starts[kept], new_ends[kept])
-        valset = valset.with_tasks([valset.tasks[place] for place in np.unique(valset.task)])
+        valset = valset.with_tasks([valset.tasks[index] for index in np.unique(valset.task)])
     return replace(valset, metadata=metadata).with_strategy(metadata["strategy"])
 
 
 def decode(valset: ValSet, tokenizer: Tokenizer) -> list[Item]:
     """Each document as the text before its first answer token and the text from there on."""
     items = []
-    for place, (start, end) in enumerate(pairwise(valset.offsets.tolist())):
+    for index, (start, end) in enumerate(pairwise(valset.offsets.tolist())):
         text = tokenizer.text(valset.tokens[start:end])
         context = tokenizer.text(valset.tokens[start : start + valset.answer[start:end].argmax()])
         item = pair(context, "", text[len(context) :])
-        items.append(item._replace(task=valset.tasks[valset.task[place]], id=valset.item_id[place]))
+        items.append(item._replace(task=valset.tasks[valset.task[index]], id=valset.item_id[index]))
     return items
 
 

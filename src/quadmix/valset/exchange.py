@@ -1,4 +1,8 @@
-"""The `.pt` exchange format: a `torch.save` dictionary of padded tokens and masks."""
+"""The `.pt` exchange format: a `torch.save` dictionary of padded tokens and masks, as the published sets have it.
+
+Our own files add the split and the protected texts to `metadata`. Another's file is decoded and split here. Loading is
+memory-mapped, and never runs code from the file.
+"""
 
 import json
 import mmap
@@ -7,6 +11,7 @@ import warnings
 import zipfile
 from base64 import b64decode, b64encode
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -19,10 +24,10 @@ from quadmix.config import defaults
 from quadmix.errors import QuadmixError
 from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.bundle import CORE_CATEGORIES
-from quadmix.valset.draw import split_documents
 from quadmix.valset.encode import decode
+from quadmix.valset.split import split_documents
 from quadmix.valset.store import EXTRAS, MARK, VERSION, check_version, packed_extras, with_extras
-from quadmix.valset.valset import ValSet, offsets_of
+from quadmix.valset.valset import ValSet, offsets_of, task_fields
 
 _NEOX = "gpt-neox-20b"  # the published files' name for the default tokenizer
 _ROWS_AT_ONCE = 1024
@@ -42,7 +47,7 @@ def write_pt(valset: ValSet, path: Path) -> None:
     shape = len(valset), own["block_size"]
     token_ids, loss_mask = _padding(shape, np.int64), _padding(shape, np.bool_)
     mask = np.ones_like(valset.answer) if own["strategy"] == "whole" else valset.answer
-    for row, (start, end) in enumerate(zip(valset.offsets[:-1].tolist(), valset.offsets[1:].tolist(), strict=True)):
+    for row, (start, end) in enumerate(pairwise(valset.offsets.tolist())):
         token_ids[row, : end - start], loss_mask[row, : end - start] = valset.tokens[start:end], mask[start:end]
     metadata = {
         "source": own["source"],
@@ -95,9 +100,7 @@ def read_pt(path: Path, name: str) -> ValSet:
             categories=tuple(saved["categories"].get(task, task) for task in valset.tasks),
             metadata=saved["metadata"],
         )
-        return (
-            valset.with_metadata(split_by_passage=True) if saved["version"] == 1 else with_extras(valset, extras, path)
-        )
+        return with_extras(valset, saved["version"], extras, path)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         fault = f"it has no {error}" if isinstance(error, KeyError) else error
         raise QuadmixError(
@@ -142,15 +145,12 @@ def _unpad(content: Any, path: Path, name: str) -> ValSet:
     tokens, answer, lengths = (np.concatenate(part) for part in zip(*parts, strict=True))
     if tokens.min() < 0 or tokens.max() >= 2**32:
         raise ValueError("a token id is negative or huge")
-    tasks = {label: place for place, label in enumerate(dict.fromkeys(labels))}
     return ValSet(
         tokens=tokens.astype(np.uint32),
         scored=answer,
         offsets=offsets_of(lengths),
-        task=np.array([tasks[label] for label in labels], dtype=np.int32),
         held_out=np.zeros(len(labels), dtype=bool),
-        tasks=tuple(tasks),
-        categories=tuple(CORE_CATEGORIES.get(label, label) for label in tasks),
+        **task_fields(labels, CORE_CATEGORIES),
         metadata={"name": name, "source": str(path), "strategy": "continuation", "block_size": token_ids.shape[1]},
     )
 
@@ -174,9 +174,9 @@ def _complete_foreign(valset: ValSet, metadata: dict[str, Any], path: Path) -> V
     return replace(valset, tokens=tokens, metadata=valset.metadata | found, **split._asdict())
 
 
-def own_tokenizer(valset: ValSet, name: str) -> Tokenizer:
+def own_tokenizer(valset: ValSet, name: str | None = None) -> Tokenizer:
     """The tokenizer that a set says it is in, if that can be true."""
-    source = valset.metadata["source"]
+    source, name = valset.metadata["source"], name or valset.metadata["tokenizer"]
     try:
         tokenizer = load_tokenizer(name)
     except QuadmixError as error:

@@ -1,12 +1,16 @@
-"""From a row of a benchmark or a user's file to the text that is read and the text that is scored."""
+"""From a row with standard columns to items: the text that a model reads, and the text on which it is scored.
+
+Each kind of row has an extractor: multiple choice, language modelling, schema, context and answer, chat or plain text.
+`layouts` first brings other columns to the standard ones.
+"""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
-from quadmix.valset.gold import FROM_0, places, readings
+from quadmix.valset.gold import FROM_0, candidates, readings
 
 Row = dict[str, Any]
 
@@ -31,7 +35,7 @@ CONTINUATIONS = ("continuation", "completion", "answer", "response", "output")
 
 
 class RowError(ValueError):
-    """What is wrong with a row. The reader adds the file and the place."""
+    """What is wrong with a row. The reader adds the file and the row's number."""
 
     def __init__(self, fault: str, remedy: str = "Mend or remove the row") -> None:
         super().__init__(fault)
@@ -39,6 +43,11 @@ class RowError(ValueError):
 
 
 NAME_THE_COLUMNS = "Name your columns with --val-column ROLE=COLUMN, such as --val-column continuation=reply"
+
+
+def filled(row: Row, names: Iterable[str]) -> Row:
+    """Those of the named columns that are neither null nor empty, in the order of `names`."""
+    return {name: row[name] for name in names if name in row and row[name] not in (None, "")}
 
 
 def pair(context: str, delimiter: str | None, continuation: str, passage: str = "") -> Item:
@@ -142,8 +151,8 @@ _KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
 
 
 def extractor_for(row: Row) -> Extractor:
-    filled = {name for name, value in row.items() if value is not None}
-    for names in (filled, set(row)):  # a null text is an empty item, not a wrong file
+    present = {name for name, value in row.items() if value is not None}
+    for names in (present, set(row)):  # a null text is an empty item, not a wrong file
         for extractor, groups in _KINDS:
             if not any(map(names.isdisjoint, groups)):
                 return extractor
@@ -155,7 +164,7 @@ def extractor_for(row: Row) -> Extractor:
 
 
 def option_texts(query: str, choices: list[str]) -> list[str] | None:
-    """Where the choices are just A, B, …: the options' texts, from the last run of lettered lines in the query."""
+    """Where the choices are just A, B, …: the options' texts, from the last series of lettered lines in the query."""
     letters = [choice.strip(" ().:").upper() for choice in choices]
     if len(letters) < 2 or letters != list(ascii_uppercase[: len(letters)]):
         return None
@@ -193,7 +202,7 @@ def _gold(row: Row, choices: list[str], labels: Sequence[str] = ()) -> int:
     value = _field(row, name)
     if name == "gold" and type(value) is int and 0 <= value < len(choices):
         return value
-    named = places(readings(value, choices, labels), set(), FROM_0, name == "gold" or not isinstance(value, str))
+    named = candidates(readings(value, choices, labels), set(), FROM_0, name == "gold" or not isinstance(value, str))
     if len(named) != 1:
         raise RowError(f"{name} is {value!r}, which does not name one of its {len(choices)} options; count gold from 0")
     return named.pop()
@@ -201,7 +210,7 @@ def _gold(row: Row, choices: list[str], labels: Sequence[str] = ()) -> int:
 
 def _context(row: Row) -> tuple[str, str]:
     """The context, and the passage where a column of its own holds one."""
-    parts = {name: as_text(row[name], name) for name in CONTEXTS if row.get(name) not in (None, "")}
+    parts = {name: as_text(value, name) for name, value in filled(row, CONTEXTS).items()}
     passage = parts.get("passage") or parts.get("context") or ""
     return "\n".join(parts.values()), passage if len(parts) > 1 else ""
 
@@ -209,8 +218,9 @@ def _context(row: Row) -> tuple[str, str]:
 def _content(turn: Row) -> str:
     content = turn.get("value") or turn.get("content") or ""  # a turn that only calls a tool has none
     if isinstance(content, list):
-        return "".join(part.get("text") or "" for part in content if isinstance(part, dict))
-    return content if isinstance(content, str) else as_text(content, "a turn's content")
+        parts = (part.get("text") if isinstance(part, dict) else part for part in content)
+        return "".join(as_text(part or "", "each part of a turn") for part in parts)
+    return as_text(content, "a turn's content")
 
 
 def _field(row: Row, *names: str) -> Any:
@@ -220,12 +230,12 @@ def _field(row: Row, *names: str) -> Any:
     raise RowError(f"it has no {' or '.join(names)}")
 
 
-def _text(row: Row, *names: str) -> str:
-    return as_text(_field(row, *names), names[0])
+def _text(row: Row, name: str) -> str:
+    return as_text(_field(row, name), name)
 
 
 def _text_or_empty(row: Row, *names: str) -> str:
-    return next((as_text(row[name], name) for name in names if row.get(name) not in (None, "")), "")
+    return next((as_text(value, name) for name, value in filled(row, names).items()), "")
 
 
 def _texts(values: Any, name: str) -> list[str]:

@@ -1,7 +1,11 @@
-"""From the columns that benchmarks and users choose to the few that `items` reads."""
+"""From the columns that benchmarks and users choose to the standard ones that `items` reads.
+
+Columns are known by their names, or given by `--val-column`. Where a label could count from 0 or from 1, the file is
+read a second time to see which fits every row. What stays ambiguous is refused, never guessed.
+"""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import takewhile
 from string import ascii_uppercase
@@ -9,7 +13,7 @@ from typing import Any, NamedTuple
 
 from quadmix.errors import QuadmixError
 from quadmix.valset import gold
-from quadmix.valset.items import CONTEXTS, CONTINUATIONS, Row, RowError, as_text, option_list, option_texts
+from quadmix.valset.items import CONTEXTS, CONTINUATIONS, Row, RowError, as_text, filled, option_list, option_texts
 
 _PASSAGES = ("article", "body", "story", "paragraph", "background", "support", "contexts", "premise")
 _QUESTIONS = ("ctx", "problem", "goal", "question_stem")
@@ -35,8 +39,9 @@ _BASES = {
     ("sentence", "option1", "answer"): gold.FROM_1,  # WinoGrande
     ("context", "answera", "label"): gold.FROM_1,  # Social IQa
 }
+_LABEL_BASES = {"gold_from_1": gold.FROM_1} | dict.fromkeys(("gold", *_INDEXES), gold.FROM_0)
 _DESCRIBING_ROLES = ("task", "category", "delimiter", "passage_id", "held_out")
-# The columns whose place a role takes, when the user gives it a column.
+# The columns that a role replaces, when the user gives it a column.
 _REPLACED = {
     "text": (*CONTEXTS, *_PASSAGES, *_QUESTIONS, *_ANSWERS, *_LABELS, *OPTION_LISTS, *_CHATS, "code", "sentence"),
     "messages": _CHATS,
@@ -67,6 +72,8 @@ class Layout:
         if unknown := [role for role in self.columns if role not in ROLES]:
             raise QuadmixError(f"--val-column has no role {unknown[0]!r}. Use {', '.join(ROLES)}.")
         self.mapped = {path.lower().split(".")[0] for paths in self.columns.values() for path in paths}
+        replacing = {role: paths for role, paths in self.columns.items() if _REPLACED[role]}
+        self.replaced = {name for role, paths in replacing.items() for name in (*_REPLACED[role], *map(_plain, paths))}
 
     def names_an_item(self, header: Iterable[str]) -> bool:
         names = set(map(_plain, header))
@@ -88,8 +95,8 @@ class Layout:
             return row
         options = self._options(row)
         _gather_context(row, bool(options))
-        if options and (place := self._gold(row, options)) is not None:
-            return _choice(row, options, place)
+        if options and (index := self._gold(row, options)) is not None:
+            return _choice(row, options, index)
         return _answered({"context": ""} | row if "continuation" in self.columns else row)
 
     def _renamed(self, row: Row) -> Row:
@@ -101,13 +108,7 @@ class Layout:
             given[role] = values[0] if len(values) == 1 else [value for value in values if value not in (None, "")]
         row = {_plain(name): value for name, value in row.items()}
         if given:
-            gone = {
-                name
-                for role, paths in self.columns.items()
-                if _REPLACED[role]
-                for name in (*_REPLACED[role], *map(_plain, paths))
-            }
-            row = {name: value for name, value in row.items() if name not in gone} | given
+            row = {name: value for name, value in row.items() if name not in self.replaced} | given
         if isinstance(question := row.get("question"), dict) and "stem" in question:  # ARC as its authors give it
             row |= {"question": question["stem"], "choices": question.get("choices")}
         return row
@@ -132,39 +133,32 @@ class Layout:
         """The option that all of the row's labels name. None where the columns were no options after all."""
         labels, agreed = _labels(row), None
         if is_series := options.column not in (*OPTION_LISTS, "answers"):
-            labels = labels or {name: row[name] for name in CONTINUATIONS if row.get(name) not in (None, "")}
+            labels = labels or filled(row, CONTINUATIONS)
         for name, label in labels.items():
             if not (found := gold.readings(label, options.texts, options.names)):
                 continue
             is_number = gold.is_number(label)
-            base = (
-                gold.FROM_1 if name == "gold_from_1" else gold.FROM_0 if name in ("gold", *_INDEXES) else options.base
-            )
+            base = _LABEL_BASES.get(name, options.base)
             # The bundles' `gold` always counts from 0, and a 0 can count no other way.
             stated = is_number and name in ("gold", "gold_from_1") and "gold" not in self.columns
             plain = stated or found.keys() == {gold.FROM_0} or (not is_number and len(set(found.values())) == 1)
             if plain and not stated:
                 base = gold.FROM_0
             fitting = set() if plain else self._fitting.get((options.column, name, is_number), set())
-            named = gold.places(found, fitting, base, stated or name in _INDEXES or not isinstance(label, str))
+            named = gold.candidates(found, fitting, base, stated or name in _INDEXES or not isinstance(label, str))
             agreed = named if agreed is None else agreed & named
         if agreed and len(agreed) == 1:
             return agreed.pop()
         said = " and ".join(f"{name} is {label!r}" for name, label in labels.items())
         if agreed:
-            meanings = " or ".join(repr(options.texts[place]) for place in sorted(agreed))
+            meanings = " or ".join(repr(options.texts[index]) for index in sorted(agreed))
             raise RowError(
                 f"{said}, which does not name one option: it may mean {meanings}",
                 "Give numbers as --val-column gold=COLUMN if they count from 0, or as gold_from_1=COLUMN. "
                 "Otherwise add a column gold that counts from 0",
             )
-        if (
-            is_series
-            and agreed is None
-            and all(
-                name in _ANSWERS and not gold.looks_like_label(label, options.texts) for name, label in labels.items()
-            )
-        ):
+        answers = (name in _ANSWERS and not gold.looks_like_label(labels[name], options.texts) for name in labels)
+        if is_series and agreed is None and all(answers):
             return None
         if not labels:
             raise RowError("it has options but no gold", "Name the label's column with --val-column gold=COLUMN")
@@ -174,11 +168,6 @@ class Layout:
     def _fitting(self) -> dict[tuple[str, str, bool], set[str]]:
         """By options' column, label's column and whether the label is a number: the readings that fit every row."""
         fitting: dict[tuple[str, str, bool], set[str]] = {}
-        for column, name, label, ways in self._readings():
-            fitting.setdefault((column, name, gold.is_number(label)), ways).intersection_update(ways)
-        return fitting
-
-    def _readings(self) -> Iterator[tuple[str, str, Any, set[str]]]:
         for row in self.rows():
             try:
                 options = self._options(row := self._renamed(row))
@@ -186,7 +175,9 @@ class Layout:
                 continue
             for name, label in _labels(row).items():
                 if options and (found := gold.readings(label, options.texts, options.names)):
-                    yield options.column, name, label, set(found)
+                    key = options.column, name, gold.is_number(label)
+                    fitting.setdefault(key, set(found)).intersection_update(found)
+        return fitting
 
 
 @lru_cache(4096)
@@ -217,8 +208,8 @@ def _series(names: tuple[str, ...]) -> dict[str, list[str]]:
     series = {}
     for start, found in ends.items():
         for order in ("abcdefghijklmnopqrstuvwxyz", map(str, range("0" not in found, 100))):
-            if len(run := [found[end] for end in takewhile(found.__contains__, order)]) > (start not in _WRONG_SERIES):
-                series[start] = run
+            if len(own := [found[end] for end in takewhile(found.__contains__, order)]) > (start not in _WRONG_SERIES):
+                series[start] = own
     return series
 
 
@@ -230,10 +221,7 @@ def _base(row: Row, first: str) -> str | None:
 
 
 def _labels(row: Row) -> Row:
-    for name in ("gold_from_1", "gold"):
-        if row.get(name) not in (None, ""):
-            return {name: row[name]}
-    return {name: row[name] for name in _LABELS if row.get(name) not in (None, "")}
+    return filled(row, ["gold_from_1"]) or filled(row, ["gold"]) or filled(row, _LABELS)
 
 
 def _joined(value: Any, name: str) -> str:
@@ -249,26 +237,26 @@ def _gather_context(row: Row, has_options: bool) -> None:
     for name in ("passage", "context"):
         if isinstance(row.get(name), dict | list):
             row[name] = _joined(row[name], name)
-    known = [str(row[name]) for name in CONTEXTS if row.get(name) not in (None, "")]
+    known = list(map(str, filled(row, CONTEXTS).values()))
     asked, text = str(row.get("question") or row.get("query") or ""), str(row.get("text"))
     # Beside a question a text is its passage, unless it is the whole item once more.
     text_is_context = asked not in text if asked else has_options and not known
     passages = (*_PASSAGES, *["text"] * text_is_context, *["sentence"] * bool(has_options or asked))
-    for place, names in (("question", () if asked or row.get("prompt") else _QUESTIONS), ("passage", passages)):
+    for target, names in (("question", () if asked or row.get("prompt") else _QUESTIONS), ("passage", passages)):
         parts = [_joined(row[name], name) for name in names if row.get(name)]
         parts = [part for part in parts if not any(part in other for other in known)]
         if parts:
-            row[place] = "\n".join([*parts, *([str(row[place])] if row.get(place) else [])])
+            row[target] = "\n".join([*parts, *([str(row[target])] if row.get(target) else [])])
 
 
-def _choice(row: Row, options: _Options, place: int) -> Row:
+def _choice(row: Row, options: _Options, index: int) -> Row:
     if options.column == "context_options":
-        return row | {"gold": place}
+        return row | {"gold": index}
     before, blank, after = str(row.get("sentence") or "").partition("_")
     if blank and options.column == "option1":  # WinoGrande
         row = {"delimiter": ""} | row | {"continuation": after}
-        return row | {"context_options": [before + text for text in options.texts], "gold": place}
-    return row | {"choices": options.texts, "gold": place}
+        return row | {"context_options": [before + text for text in options.texts], "gold": index}
+    return row | {"choices": options.texts, "gold": index}
 
 
 def _answered(row: Row) -> Row:
@@ -280,7 +268,7 @@ def _answered(row: Row) -> Row:
     if "passage" in row and row.keys() <= {"passage", "question", "label", "idx"} and row.get("label") in (0, 1):
         row["answer"] = bool(row["label"])  # BoolQ in SuperGLUE
     names = ("continuation", "solution", *_ANSWERS) if "problem" in row else _ANSWERS  # MATH has both
-    name = next((name for name in names if row.get(name) not in (None, "")), None)
+    name = next(iter(filled(row, names)), None)
     if name is None or not any(row.get(name) is not None for name in CONTEXTS):
         return row
     answer = _first(row[name])
@@ -292,8 +280,8 @@ def _answered(row: Row) -> Row:
     wrong += [text for column in WRONG_LISTS if isinstance(row.get(column), list) for text in row[column]]
     if wrong := [text for text in wrong if text not in (None, "")]:
         return row | {"choices": [answer, *wrong], "gold": 0}
-    if name not in ("continuation", "completion") and (place := gold.letter_place(answer)) is not None:
-        return _lettered(row, name, place) or row | {"continuation": answer}
+    if name not in ("continuation", "completion") and (index := gold.letter_index(answer)) is not None:
+        return _lettered(row, name, index) or row | {"continuation": answer}
     return row | {"continuation": as_text(answer, name)}
 
 
@@ -304,17 +292,17 @@ def _first(answer: Any) -> Any:
     return _first(answer[0] if answer else "") if isinstance(answer, list) else answer
 
 
-def _lettered(row: Row, name: str, place: int) -> Row | None:
+def _lettered(row: Row, name: str, index: int) -> Row | None:
     """For an answer that is a letter: the row with the options that its question lists. None if the letter is text."""
     query, letters = "\n".join(str(row[name]) for name in CONTEXTS if row.get(name)), ""
-    for count in range(max(2, place + 1), 27):
+    for count in range(max(2, index + 1), 27):
         if not option_texts(query, list(ascii_uppercase[:count])):
             break
         letters = ascii_uppercase[:count]
     if letters:
-        return row | {"choices": list(letters), "gold": place}
-    lists = [column for column, value in row.items() if isinstance(value, list | dict) and len(value) > max(place, 1)]
-    lists += [",".join(columns) for columns in _series(tuple(row)).values() if len(columns) > max(place, 1)]
+        return row | {"choices": list(letters), "gold": index}
+    lists = [column for column, value in row.items() if isinstance(value, list | dict) and len(value) > max(index, 1)]
+    lists += [",".join(columns) for columns in _series(tuple(row)).values() if len(columns) > max(index, 1)]
     if lists := [column for column in lists if column not in _ANSWERS]:
         raise RowError(
             f"{name} is the letter {row[name]!r}, and its options may be in {lists[0]}",

@@ -1,4 +1,7 @@
-"""From what the user names to one set that is ready to score."""
+"""The entry points: from the names that a user gives to one set that is ready to score, or to its protected texts.
+
+A name is `core` or `openhermes` (see `named`), a Hub URL or a path (see `build`). Several sets are joined into one.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -13,7 +16,7 @@ from quadmix.config import defaults
 from quadmix.errors import QuadmixError
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import rows
-from quadmix.valset.build import FILE_CAP, Settings, from_path, pick_files, source_texts
+from quadmix.valset.build import FILE_CAP, BuildSpec, from_path, pick_files, source_texts
 from quadmix.valset.download import HubPath, hub_file, hub_listing, parse_hub_url
 from quadmix.valset.named import FILE_STEMS, core_texts, load_named
 from quadmix.valset.packing import pack
@@ -35,26 +38,24 @@ def load_valset(
     columns: Mapping[str, str] | None = None,
 ) -> ValSet:
     """Each name is `core`, `openhermes`, a path or a Hub URL. `cap` is per task; None is each set's own, 0 is all."""
-    wanted = each_once(names)
-    settings = Settings(load_tokenizer(tokenizer), cap, block_size, seed, columns)
+    spec = BuildSpec(load_tokenizer(tokenizer), cap, block_size, seed, columns)
     local = {"core": eval_bundle and Path(eval_bundle), "openhermes": openhermes_file and Path(openhermes_file)}
     sets = []
-    for name in wanted:
+    for name in each_once(names):
         if name.lower() in FILE_STEMS:
-            sets.append(load_named(name.lower(), settings, source, local[name.lower()]))
+            sets.append(load_named(name.lower(), spec, source, local[name.lower()]))
         elif "://" in name:
             with hub_file(file := _hub_path(name)) as path:
-                sets.append(from_path(path, settings).with_metadata(source=str(file)))
+                sets.append(from_path(path, spec).with_metadata(source=str(file)))
         else:
-            sets.append(from_path(Path(name).expanduser(), settings))
-    valset = sets[0] if len(sets) == 1 else join(sets)
-    return valset.with_strategy(strategy) if strategy else valset
+            sets.append(from_path(Path(name).expanduser(), spec))
+    return join(sets).with_strategy(strategy) if strategy else join(sets)
 
 
 def load_uncapped(names: Names, **options: Any) -> ValSet:
     """Every test item. OpenHermes is training data, so only its sample counts."""
     sets = [load_valset(name, cap=None if name.lower() == "openhermes" else 0, **options) for name in each_once(names)]
-    return sets[0] if len(sets) == 1 else join(sets)
+    return join(sets)
 
 
 def protected_texts(names: Names, **options: Any) -> list[str]:
@@ -94,9 +95,11 @@ def join(sets: list[ValSet]) -> ValSet:
 
     Each keeps its held-out items, and the search loses what overlaps those of another set.
     """
+    if len(sets) == 1:
+        return sets[0]
     uses = Counter(task for valset in sets for task in valset.tasks)
     names = [valset.metadata["name"] for valset in sets]
-    prefixes = names if len(set(names)) == len(names) else [str(place + 1) for place in range(len(sets))]
+    prefixes = names if len(set(names)) == len(names) else [str(index + 1) for index in range(len(sets))]
     tasks: list[str] = []
     available: dict[str, int] = {}
     task, ids = [], []

@@ -1,4 +1,7 @@
-"""From token losses to the figures that are reported: means, standard errors and paired differences."""
+"""From token losses to the figures that are reported: means, bits per byte and paired differences.
+
+Each is a ratio of sums over documents. Its standard error is by the delta method, clustered by passage.
+"""
 
 from dataclasses import dataclass
 from math import log, nan

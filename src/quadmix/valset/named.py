@@ -1,8 +1,13 @@
-"""The named sets, `core` and `openhermes`: their sources, the order in which those are tried, and the cache."""
+"""The named sets, `core` and `openhermes`.
 
-from collections.abc import Callable, Iterator
+Each has several sources, local and remote, which are tried in turn. What is built from one is cached under a key of the
+source's state and the options, so a later call reads one file and needs no connection.
+"""
+
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,7 +17,7 @@ from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.io.storage import atomic, cache_dir, fingerprint
 from quadmix.valset import build, items
-from quadmix.valset.build import Settings
+from quadmix.valset.build import BuildSpec
 from quadmix.valset.bundle import bundle_files
 from quadmix.valset.download import HubPath, bundle_file, bundle_url, hub_file
 from quadmix.valset.exchange import read_pt
@@ -22,6 +27,7 @@ from quadmix.valset.store import SUFFIX, VERSION, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 
 T = TypeVar("T")
+_Builder = Callable[[Path, BuildSpec], ValSet]
 
 # The stems of the published files' names.
 FILE_STEMS = {"core": "core_22tasks", "openhermes": "openhermes_10k_assistant"}
@@ -38,20 +44,16 @@ class _Source:
     name: str
     kind: str  # local, download or hub
     fetch: Callable[[], AbstractContextManager[Path]]
-    build: Callable[[Path, Settings], ValSet]
+    build: _Builder
     files: Callable[[], list[Path]] = list  # the local files whose change makes a cached set stale
     required: bool = False  # the user named it, so other data must not quietly take its place
+    limit: int = 0  # the most items per task that a published copy has
 
 
-def load_named(name: str, settings: Settings, first: str | None, local: Path | None) -> ValSet:
+def load_named(name: str, spec: BuildSpec, first: str | None, local: Path | None) -> ValSet:
     """`local` is the eval bundle, or the OpenHermes file. Sources of the kind `first` are tried first."""
-    return _try_sources(
-        name,
-        first,
-        local,
-        lambda source: _serve(source, name, settings),
-        lambda source: _cached(source, settings).is_file(),
-    )
+    serve = partial(_serve, name=name, spec=spec)
+    return _try_sources(name, first, local, serve, lambda source: _cached(source, spec).is_file())
 
 
 def core_texts(first: str | None, bundle: Path | None) -> list[str]:
@@ -93,14 +95,16 @@ def _try_sources(
     raise QuadmixError(f"No source could supply {name}. Tried:{''.join(failures)}\n{_REMEDIES[name]}")
 
 
-def _serve(source: _Source, name: str, settings: Settings) -> ValSet:
-    cached = _cached(source, settings)
+def _serve(source: _Source, name: str, spec: BuildSpec) -> ValSet:
+    cached = _cached(source, spec)
     with suppress(QuadmixError, FileNotFoundError):  # a damaged entry is built again
         valset = read_valset(cached)
         log.info("%s: from %s (cached)", name, source.name)
-        return valset.with_metadata(source=source.name, tokenizer=settings.tokenizer.name)
+        return valset.with_metadata(source=source.name, tokenizer=spec.tokenizer.name)
     with source.fetch() as path:
-        valset = source.build(path, settings).with_metadata(name=name, source=source.name)
+        if source.limit and not 0 < spec.cap_or(source.limit) <= source.limit:
+            log.warning("The published copy has at most %d items per task. More need --val-source local.", source.limit)
+        valset = source.build(path, spec).with_metadata(name=name, source=source.name)
     log.info("%s: from %s", name, source.name)
     try:
         save_valset(valset, cached)
@@ -110,11 +114,11 @@ def _serve(source: _Source, name: str, settings: Settings) -> ValSet:
 
 
 def _serve_texts(source: _Source) -> list[str]:
-    if source.kind == "hub":
+    if source.limit:
         log.warning(
             "The published copy of core has at most %d items per task, and only those are kept out of the corpus. "
             "Give --eval-bundle for all.",
-            build.BUNDLE_CAP,
+            source.limit,
         )
     cached = _stem(source).with_suffix(".jsonl.zst")
     with suppress(QuadmixError, OSError):
@@ -122,13 +126,13 @@ def _serve_texts(source: _Source) -> list[str]:
             return texts
     with source.fetch() as path:
         texts = list(build.source_texts(path))
-    with suppress(OSError), atomic(cached) as partial:  # loading the set warns of a cache that cannot be written
-        partial.write_bytes(pack(texts))
+    with suppress(OSError), atomic(cached) as file:  # loading the set warns of a cache that cannot be written
+        file.write_bytes(pack(texts))
     return texts
 
 
-def _cached(source: _Source, settings: Settings) -> Path:
-    options = settings.tokenizer.fingerprint, settings.cap, settings.block_size, settings.seed
+def _cached(source: _Source, spec: BuildSpec) -> Path:
+    options = spec.tokenizer.fingerprint, spec.cap, spec.block_size, spec.seed
     return Path(f"{_stem(source)}-{fingerprint(options)}{SUFFIX}")
 
 
@@ -139,62 +143,51 @@ def _stem(source: _Source) -> Path:
 
 
 def _core(bundle: Path | None) -> list[_Source]:
-    folder, repository = bundle or Path("eval_bundle"), "liujin99/quadmix-core-22tasks"
+    published = f"liujin99/quadmix-core-22tasks/{FILE_STEMS['core']}"
     return [
-        _local(folder, build.from_bundle, bundle_files, required=bundle is not None),
+        _local(bundle or Path("eval_bundle"), build.from_bundle, bundle_files, required=bundle is not None),
         _Source(bundle_url(), "download", bundle_file, build.from_bundle),
-        _hub(HubPath(repository, f"{FILE_STEMS['core']}.parquet"), _core_from_text),
-        _hub(HubPath(repository, f"{FILE_STEMS['core']}_tokenized.pt"), _core_from_tokens),
+        _hub(f"{published}.parquet", _core_from_text, build.BUNDLE_CAP),
+        _hub(f"{published}_tokenized.pt", _core_from_tokens, build.BUNDLE_CAP),
     ]
 
 
 def _openhermes(file: Path | None) -> list[_Source]:
-    published = HubPath("liujin99/quadmix-openhermes-10k", f"{FILE_STEMS['openhermes']}_tokenized.pt")
+    published = f"liujin99/quadmix-openhermes-10k/{FILE_STEMS['openhermes']}_tokenized.pt"
     return [
-        _hub(published, _openhermes_from_tokens),
+        _hub(published, _openhermes_from_tokens, build.FILE_CAP),
         *([_local(file, _openhermes_from_chats, lambda file: [file], required=True)] if file else []),
-        _hub(HubPath("teknium/OpenHermes-2.5", "openhermes2_5.json"), _openhermes_from_chats),
+        _hub("teknium/OpenHermes-2.5/openhermes2_5.json", _openhermes_from_chats),
     ]
 
 
-def _local(
-    path: Path, make: Callable[[Path, Settings], ValSet], files: Callable[[Path], list[Path]], required: bool
-) -> _Source:
+def _local(path: Path, make: _Builder, files: Callable[[Path], list[Path]], required: bool) -> _Source:
     return _Source(str(path), "local", lambda: nullcontext(path), make, lambda: files(path), required)
 
 
-def _hub(file: HubPath, make: Callable[[Path, Settings], ValSet]) -> _Source:
-    return _Source(str(file), "hub", lambda: hub_file(file), make)
+def _hub(path: str, make: _Builder, limit: int = 0) -> _Source:
+    file = HubPath(*path.rsplit("/", 1))
+    return _Source(str(file), "hub", lambda: hub_file(file), make, limit=limit)
 
 
-def _core_from_text(path: Path, settings: Settings) -> ValSet:
-    def mended() -> Iterator[items.Item]:
-        for item in read_items(path, "core"):
-            # The published LSAT answers keep the bracket of their label "A.)".
-            stray = item.task == "agi_eval_lsat_ar"
-            yield item._replace(continuation=item.continuation.removeprefix(" )")) if stray else item
-
-    _warn_of_published_limit(settings, build.BUNDLE_CAP)
-    return build.from_items(mended(), path, settings, build.BUNDLE_CAP, {})
+def _core_from_text(path: Path, spec: BuildSpec) -> ValSet:
+    # The published LSAT answers keep the bracket of their label "A.)".
+    mended = (
+        item._replace(continuation=item.continuation.removeprefix(" )")) if item.task == "agi_eval_lsat_ar" else item
+        for item in read_items(path, "core")
+    )
+    return build.from_items(mended, path, spec, build.BUNDLE_CAP, {})
 
 
-def _core_from_tokens(path: Path, settings: Settings) -> ValSet:
-    _warn_of_published_limit(settings, build.BUNDLE_CAP)
-    return build.adapt(read_pt(path, "core"), settings, afresh=True)
+def _core_from_tokens(path: Path, spec: BuildSpec) -> ValSet:
+    return build.adapt(read_pt(path, "core"), spec, afresh=True)
 
 
-def _openhermes_from_tokens(path: Path, settings: Settings) -> ValSet:
-    _warn_of_published_limit(settings, build.FILE_CAP)
-    valset = build.adapt(read_pt(path, "openhermes"), settings)
-    one_task = np.zeros_like(valset.task)
-    return replace(valset, task=one_task, tasks=("openhermes",), categories=("openhermes",))
+def _openhermes_from_tokens(path: Path, spec: BuildSpec) -> ValSet:
+    valset = build.adapt(read_pt(path, "openhermes"), spec)
+    return replace(valset, task=np.zeros_like(valset.task), tasks=("openhermes",), categories=("openhermes",))
 
 
-def _openhermes_from_chats(path: Path, settings: Settings) -> ValSet:
+def _openhermes_from_chats(path: Path, spec: BuildSpec) -> ValSet:
     chats = read_items(path, "openhermes", items.chat)
-    return build.from_items(chats, path, settings, build.FILE_CAP, {}, sample_only=True)
-
-
-def _warn_of_published_limit(settings: Settings, limit: int) -> None:
-    if not 0 < settings.cap_or(limit) <= limit:
-        log.warning("The published copy has at most %d items per task. More need --val-source local.", limit)
+    return build.from_items(chats, path, spec, build.FILE_CAP, {}, sample=True)

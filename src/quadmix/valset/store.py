@@ -1,4 +1,7 @@
-"""The product's own file format for a set: safetensors, without padding."""
+"""The `.valset` file: a set's arrays as safetensors, without padding, and its names in a JSON header.
+
+Masks are stored as bits, and the fields that version 2 added as zstd. Nothing is pickled.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -30,7 +33,9 @@ def packed_extras(valset: ValSet) -> dict[str, bytes]:
     } | ({} if valset.protected is None else {"protected": valset.protected})
 
 
-def with_extras(valset: ValSet, packed: Mapping[str, bytes], path: Path) -> ValSet:
+def with_extras(valset: ValSet, version: int, packed: Mapping[str, bytes], path: Path) -> ValSet:
+    if version == 1:
+        return valset.with_metadata(split_by_passage=True)
     (excluded,), (held_out_ids,) = unpack(packed["excluded"], path), unpack(packed["held_out_ids"], path)
     return replace(
         valset,
@@ -71,9 +76,7 @@ def read_valset(path: Path) -> ValSet:
                 categories=tuple(header["categories"]),
                 metadata=header["metadata"],
             )
-            if header["version"] == 1:
-                return valset.with_metadata(split_by_passage=True)
             extras = {name: file.get_tensor(name).tobytes() for name in {*EXTRAS} & {*file.keys()}}
-            return with_extras(valset, extras, path)
+            return with_extras(valset, header["version"], extras, path)
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise QuadmixError(f"{path} is not a whole validation set ({error}). Build the set again.") from None

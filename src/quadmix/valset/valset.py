@@ -1,7 +1,10 @@
-"""A validation set in memory: documents end to end, without padding."""
+"""A validation set in memory: all documents' tokens end to end, without padding, and one array per property.
+
+A set is immutable. Selecting from it copies the tokens.
+"""
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
@@ -13,6 +16,7 @@ from quadmix.errors import QuadmixError
 from quadmix.valset.packing import unpack
 
 STRATEGIES = ("continuation", "whole")
+_PER_DOCUMENT = ("task", "held_out", "passage", "item_id", "excluded", "options")
 
 
 @dataclass(frozen=True)
@@ -27,7 +31,7 @@ class ValSet:
     tasks: tuple[str, ...]
     categories: tuple[str, ...]  # one per task
     metadata: dict[str, Any]  # source, tokenizer, strategy
-    # Left out, these are the scored tokens, one passage per document, and task/place.
+    # Left out, these are the scored tokens, one passage per document, and task/number.
     answer: NDArray[np.bool_] = None  # type: ignore[assignment]  # [tokens], the continuation, under any strategy
     passage: NDArray[np.uint64] = None  # type: ignore[assignment]  # [documents], equal within a group
     item_id: NDArray[np.object_] = None  # type: ignore[assignment]  # [documents], strings
@@ -45,7 +49,7 @@ class ValSet:
         if self.passage is None:
             object.__setattr__(self, "passage", np.arange(len(self), dtype=np.uint64))
         if self.item_id is None:
-            names = [f"{self.tasks[task]}/{place}" for place, task in enumerate(self.task, 1)]
+            names = [f"{self.tasks[task]}/{number}" for number, task in enumerate(self.task, 1)]
             object.__setattr__(self, "item_id", np.array(names, dtype=object))
         if self.excluded is None:
             object.__setattr__(self, "excluded", np.zeros(len(self), dtype=bool))
@@ -61,26 +65,12 @@ class ValSet:
     def take_spans(self, documents: NDArray[np.intp], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "ValSet":
         """`documents`, each cut to the tokens from its start to its end. Both count from the set's first token."""
         spans = [slice(0, 0), *map(slice, starts.tolist(), ends.tolist())]
-
-        def gather(values: NDArray[Any]) -> NDArray[Any]:
-            return np.concatenate([values[span] for span in spans])
-
-        tokens, scored, answer = gather(self.tokens), gather(self.scored), gather(self.answer)
+        fields = {name: getattr(self, name)[documents] for name in _PER_DOCUMENT}
+        for name in ("tokens", "scored", "answer"):
+            fields[name] = np.concatenate(list(map(getattr(self, name).__getitem__, spans)))
         offsets = offsets_of(ends - starts)
-        scored[offsets[:-1]] = False
-        return replace(
-            self,
-            tokens=tokens,
-            scored=scored,
-            answer=answer,
-            offsets=offsets,
-            task=self.task[documents],
-            held_out=self.held_out[documents],
-            passage=self.passage[documents],
-            item_id=self.item_id[documents],
-            excluded=self.excluded[documents],
-            options=self.options[documents],
-        )
+        fields["scored"][offsets[:-1]] = False
+        return replace(self, offsets=offsets, **fields)
 
     def side(self, held_out: bool) -> NDArray[np.intp]:
         """The documents that are held out, or those that a search may see."""
@@ -101,13 +91,13 @@ class ValSet:
         """Only the documents of these tasks."""
         if unknown := [name for name in names if name not in self.tasks]:
             raise QuadmixError(f"The validation set has no task {unknown[0]!r}. Choose from {', '.join(self.tasks)}.")
-        kept = [place for place, name in enumerate(self.tasks) if name in names]
+        kept = [index for index, name in enumerate(self.tasks) if name in names]
         part = self.take(np.flatnonzero(np.isin(self.task, kept)))
         return replace(
             part,
             task=np.searchsorted(kept, part.task).astype(np.int32),
-            tasks=tuple(self.tasks[place] for place in kept),
-            categories=tuple(self.categories[place] for place in kept),
+            tasks=tuple(self.tasks[index] for index in kept),
+            categories=tuple(self.categories[index] for index in kept),
         )
 
     def scored_counts(self) -> NDArray[np.int64]:
@@ -140,3 +130,10 @@ class ValSet:
 
 def offsets_of(lengths: NDArray[np.integer]) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(lengths, dtype=np.int64)])
+
+
+def task_fields(labels: Sequence[str], categories: Mapping[str, str]) -> dict[str, Any]:
+    """A set's `task`, `tasks` and `categories`, from each document's task. A task without a category is its own."""
+    tasks = {name: index for index, name in enumerate(dict.fromkeys(labels))}
+    task = np.array([tasks[label] for label in labels], dtype=np.int32)
+    return {"task": task, "tasks": tuple(tasks), "categories": tuple(categories.get(name, name) for name in tasks)}
