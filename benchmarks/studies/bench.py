@@ -11,10 +11,9 @@ from quadmix.config.commands import RunConfig
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
-from quadmix.experiment.lab import Lab
-from quadmix.experiment.pipeline import prepare
-from quadmix.experiment.plan import Proxy
-from quadmix.experiment.trials import run_trials
+from quadmix.experiment.prepare import PreparedRun, prepare
+from quadmix.experiment.trials import Engine
+from quadmix.proxy.backend import ProxySpec
 from quadmix.recipe.recipe import Recipe
 from quadmix.valset.valset import ValSet
 
@@ -26,23 +25,26 @@ def quick_options(data: Path) -> dict[str, object]:
 
 
 @contextmanager
-def open_lab(data: Path, folder: Path, **changes: object) -> Iterator[Lab]:
+def open_run(data: Path, folder: Path, **changes: object) -> Iterator[PreparedRun]:
     with open_executor() as executor:
         settings = RunConfig(**quick_options(data) | changes)
-        yield prepare(describe_corpus(data / "corpus", **COLUMNS), settings, RunFolder(folder), executor, "cpu").lab
+        corpus = describe_corpus(data / "corpus", **COLUMNS)
+        yield prepare(corpus, settings, RunFolder(folder), executor, Engine("cpu"))
 
 
-def train_each(lab: Lab, recipes: Sequence[Recipe], proxy: Proxy, turns: Sequence[int], valset: ValSet) -> np.ndarray:
+def train_each(
+    run: PreparedRun, recipes: Sequence[Recipe], proxy: ProxySpec, seeds: Sequence[int], valset: ValSet
+) -> np.ndarray:
     """Document losses [recipes, seeds, documents] of proxies trained on selections from the whole corpus."""
-    lab.folder.write("run.json", {})
-    pool, valsets = lab.pool("whole", (0.0, 1.0)), [lab.folder.keep_valset(valset)]
-    trials = [lab.trial(recipe, turn, proxy, pool, (0.0, 1.0), valsets) for recipe in recipes for turn in turns]
-    return run_trials(trials, lab.executor, "Proxies")[0].reshape(len(recipes), len(turns), -1)
+    run.runner.folder.write("run.json", {})
+    pool, valsets = run.runner.pool("whole", (0.0, 1.0)), [run.runner.folder.keep_valset(valset)]
+    trials = [run.runner.trial(recipe, seed, proxy, pool, (0.0, 1.0), valsets) for recipe in recipes for seed in seeds]
+    return run.runner.run(trials, "Proxies")[0].reshape(len(recipes), len(seeds), -1)
 
 
-def varied_recipes(lab: Lab, count: int) -> list[Recipe]:
+def varied_recipes(run: PreparedRun, count: int) -> list[Recipe]:
     """Random mixtures, weights and degrees of filtering."""
-    space, random = lab.space, np.random.default_rng(0)
+    space, random = run.space, np.random.default_rng(0)
     domains, criteria = len(space.domains), len(space.criteria)
     return [
         space.recipe(
@@ -56,5 +58,5 @@ def varied_recipes(lab: Lab, count: int) -> list[Recipe]:
     ]
 
 
-def with_training(proxy: Proxy, **changes: object) -> Proxy:
+def with_training(proxy: ProxySpec, **changes: object) -> ProxySpec:
     return replace(proxy, training=replace(proxy.training, **changes))

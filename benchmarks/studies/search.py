@@ -5,10 +5,11 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row
-from benchmarks.studies.bench import open_lab, train_each, with_training
+from benchmarks.studies.bench import open_run, train_each, with_training
+from quadmix.experiment.search import search
 from quadmix.search.verdict import RECOMMENDED, judge
 
-_JUDGE_TURNS = range(200, 204)  # seeds that no search uses
+_JUDGE_SEEDS = range(200, 204)  # seeds that no search uses
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:
@@ -16,15 +17,15 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     searches |= {f"guided, 16 proxies, seed {seed}": {"proxies": 16, "seed": seed} for seed in range(3)}
     recipes = {}
     for name, options in searches.items():
-        with open_lab(data, scratch / f"{options.get('method', 'guided')}{options.get('seed', 0)}", **options) as lab:
-            lab.folder.write("run.json", {})
-            recipes[name] = lab.search()[0][RECOMMENDED]
+        with open_run(data, scratch / f"{options.get('method', 'guided')}{options.get('seed', 0)}", **options) as run:
+            run.runner.folder.write("run.json", {})
+            recipes[name] = search(run).recipes[RECOMMENDED]
 
     # The judge is twice as wide as the search's proxy, and has no prior. An item is held out under every seed.
-    with open_lab(data, scratch / "judge", proxy="small", proxy_tokens="400k", num_samples_per_task=1000) as lab:
-        recipes["random"] = lab.space.recipe(lab.space.natural())
-        proxy, held_out = with_training(lab.plan.search_proxy, prior=False), lab.target.held_out
-        losses = train_each(lab, list(recipes.values()), proxy, _JUDGE_TURNS, held_out)
+    with open_run(data, scratch / "judge", proxy="small", proxy_tokens="400k", num_samples_per_task=1000) as run:
+        recipes["random"] = run.space.recipe(run.space.natural())
+        proxy, held_out = with_training(run.plan.search_proxy, prior=False), run.target.held_out
+        losses = train_each(run, list(recipes.values()), proxy, _JUDGE_SEEDS, held_out)
     rows = []
     for name, own in zip(recipes, losses, strict=True):
         paper = judge({RECOMMENDED: own, "paper": losses[0]}, held_out, np.full(len(held_out), 1 / len(held_out)))

@@ -12,7 +12,9 @@ from quadmix.config.saving import SavedCommand
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
-from quadmix.experiment.pipeline import conduct, prepare
+from quadmix.experiment.pipeline import run_stages
+from quadmix.experiment.prepare import prepare
+from quadmix.experiment.trials import Engine
 
 _SEEDS = 20
 _SIZES = {"tokens": "64k", "proxy_tokens": "12k", "proxies": 8, "verdict_seeds": 5, "num_samples_per_task": 15}
@@ -30,11 +32,8 @@ def measure(data: Path, scratch: Path) -> list[Row]:
                 pq.write_table(pa.table({"text": texts, **labels}), corpus)
             settings = RunConfig(eval_bundle=data / "eval_bundle", quick=True, decontaminate=False, seed=seed, **_SIZES)
             spec = describe_corpus(corpus, domain="domain", quality=["score"])
-            verdicts.append(
-                conduct(
-                    prepare(spec, settings, RunFolder(scratch / f"null{seed}"), executor, "cpu"), SavedCommand([], "")
-                )["verdict"]
-            )
+            run = prepare(spec, settings, RunFolder(scratch / f"null{seed}"), executor, Engine("cpu"))
+            verdicts.append(run_stages(run, SavedCommand([], "")).verdict)
     return [
         Row("Claims to beat the baselines", sum(verdict["beats_baselines"] for verdict in verdicts), f"of {_SEEDS}"),
         Row("Clear of random alone", sum(verdict["arms"]["random"]["low"] > 0 for verdict in verdicts), f"of {_SEEDS}"),

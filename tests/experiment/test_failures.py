@@ -17,11 +17,11 @@ from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import run_model_job
 from quadmix.execution.local import LocalExecutor
-from quadmix.experiment import worker
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.plan import scale_for
 from quadmix.experiment.target import load_target
-from quadmix.search import optimise, paper
+from quadmix.proxy import train as trainer
+from quadmix.search import guided, paper
 
 SIZES = {"tokens": "8k", "proxy_tokens": "1k", "proxies": 4, "verdict_seeds": 3, "quick": True, "device": "cpu"}
 
@@ -31,7 +31,7 @@ def _small_and_in_process():
     threads = torch.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: (run_model_job(work, job) for job in jobs))
-        patch.setattr(optimise, "_MOVES_PER_DOMAIN", 8)
+        patch.setattr(guided, "_MOVES_PER_DOMAIN", 8)
         patch.setattr(paper, "_DRAWS", 5000)
         patch.setattr(os, "fsync", lambda _: None)
         yield
@@ -65,14 +65,14 @@ def contents(folder):
 
 def diverge(monkeypatch, calls, loss=np.nan):
     """Of the trainings from now on, those numbered in `calls` end at `loss`. Returns the list of all."""
-    train, seen = worker.train, []
+    train, seen = trainer.train, []
 
-    def faulty(*arguments):
-        model, curve = train(*arguments)
+    def faulty(*arguments, **keywords):
+        model, curve = train(*arguments, **keywords)
         seen.append(arguments)
         return model, np.full_like(curve, loss) if len(seen) - 1 in calls else curve
 
-    monkeypatch.setattr(worker, "train", faulty)
+    monkeypatch.setattr(trainer, "train", faulty)
     return seen
 
 
@@ -122,10 +122,10 @@ def test_many_diverged_proxies_stop_the_run_early(options, tmp_path, monkeypatch
     ],
 )
 def test_a_failing_device_is_named(options, run, monkeypatch, error, message):
-    def fail(*_):
+    def fail(*_, **__):
         raise error
 
-    monkeypatch.setattr(worker, "train", fail)
+    monkeypatch.setattr(trainer, "train", fail)
     shutil.rmtree(run / "proxies")
     for dry_run in (True, False):
         with pytest.raises(QuadmixError, match=message):

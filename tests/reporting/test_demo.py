@@ -7,7 +7,7 @@ import pytest
 import quadmix
 from benchmarks.studies.planted import write_planted
 from quadmix.api import demo
-from quadmix.api.demo_text import library_documents, reference_items
+from quadmix.api.demo import library_documents, reference_items
 from quadmix.errors import QuadmixError
 from tests.terminal import printed
 

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 from quadmix.corpus.table import DocumentTable
-from quadmix.search.counts import CountModel
 from quadmix.search.limits import ShareLimits
 from quadmix.search.objective import Objective
 from quadmix.search.problem import Problem
 from quadmix.search.space import Space
+from quadmix.search.unigram import UnigramModel
 from quadmix.selection.in_memory import Documents
 from quadmix.valset.valset import ValSet
 
@@ -38,8 +38,8 @@ class World:
             metadata={},
         )
         sizes = {"supply": supply, "tokens": self.budget, "vocabulary": VOCABULARY, "max_repeats": 4}
-        counts = CountModel(self.documents, self.store, self.offsets[:-1], self.valset, **sizes)
-        self.problem = Problem(self.space, counts, self.valset, Objective.parse("documents", None, self.valset))
+        unigram = UnigramModel(self.documents, self.store, self.offsets[:-1], self.valset, **sizes)
+        self.problem = Problem(self.space, unigram, self.valset, Objective.parse("documents", None, self.valset))
 
     def shares(self, copies):
         return np.bincount(self.documents.domain, copies * self.documents.tokens) / self.budget

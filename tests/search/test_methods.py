@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from quadmix.search import guided, paper
-from quadmix.search.baselines import baselines
 from quadmix.search.problem import Measured
 from quadmix.search.regression import fit_regression
+from quadmix.search.verdict import baselines
 
 
 def search(world, method, proxies, truth, noise):
@@ -36,7 +36,7 @@ def test_every_candidate_keeps_to_its_shares_the_limits_and_the_cap(make_world, 
 @pytest.mark.parametrize("seed", range(4))
 def test_the_count_model_matches_counts_of_real_draws(make_world, seed):
     world, random = make_world(), np.random.default_rng(seed)
-    candidate, valset, counts = world.space.natural(), world.valset, world.problem.counts
+    candidate, valset, unigram = world.space.natural(), world.valset, world.problem.unigram
     for _ in range(15 * seed):
         candidate = world.space.move(candidate, random, 1.0)
     recipe = world.space.recipe(candidate)
@@ -46,8 +46,8 @@ def test_the_count_model_matches_counts_of_real_draws(make_world, seed):
         seen = np.bincount(world.store, np.repeat(drawn, world.documents.tokens), 3000) + 0.3
         losses.append(-np.log(seen / seen.sum())[valset.tokens[valset.scored]].mean())
 
-    selection = counts.select_recipe(recipe)
-    assert counts.word_weights(np.full(400, 1 / 400)) @ counts.word_losses(selection) == pytest.approx(
+    selection = unigram.select_recipe(recipe)
+    assert unigram.token_weights(np.full(400, 1 / 400)) @ unigram.token_losses(selection) == pytest.approx(
         np.mean(losses), abs=0.025
     )
     np.testing.assert_allclose(selection.shares, world.shares(copies), atol=0.01)  # a document is 0.003

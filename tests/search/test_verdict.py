@@ -6,8 +6,7 @@ import pytest
 from benchmarks.studies.coverage import NOISES, SHAPES, coverage, false_claims
 from quadmix.errors import QuadmixError
 from quadmix.search import verdict as verdicts
-from quadmix.search.noise import signal_and_noise
-from quadmix.search.objective import Objective
+from quadmix.search.objective import Objective, signal_and_noise
 from quadmix.search.verdict import check_held_out, judge
 
 

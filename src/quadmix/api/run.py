@@ -1,4 +1,4 @@
-"""`quadmix run` and `quadmix rescore`. Both go through `experiment.pipeline`."""
+"""`quadmix run` and `quadmix rescore`. Both call `prepare`, then the stages in `experiment.pipeline`."""
 
 from pathlib import Path
 
@@ -10,9 +10,12 @@ from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.execution.device import choose_device
-from quadmix.experiment import pipeline
-from quadmix.experiment.earlier import Earlier
+from quadmix.experiment.earlier import EarlierRun
+from quadmix.experiment.estimate import dry_run
 from quadmix.experiment.folder import RunFolder
+from quadmix.experiment.pipeline import run_stages
+from quadmix.experiment.prepare import prepare
+from quadmix.experiment.trials import Engine
 from quadmix.results import RunResult
 
 # What belongs to one validation set does not carry over to another.
@@ -28,12 +31,12 @@ def run(config: RunConfig) -> RunResult:
         if config.skip_bad_shards:
             corpus = without_bad_shards(corpus, executor)
         device = choose_device(config.device, executor, bool(config.ray))
-        job = pipeline.prepare(corpus, config, folder, executor, device)
+        prepared = prepare(corpus, config, folder, executor, Engine(device))
         if config.dry_run:
-            return RunResult(pipeline.dry_run(job))
+            return dry_run(prepared)
         # The kind of device sets the default sizes, so both name it.
         saved = SavedCommand([command_line("run", config, device=device)], to_yaml("run", config, device=device))
-        return RunResult(pipeline.conduct(job, saved))
+        return run_stages(prepared, saved)
 
 
 @command(RescoreConfig)
@@ -45,14 +48,14 @@ def rescore(config: RescoreConfig) -> RunResult:
     folder, source = RunFolder(Path(config.output).resolve()), RunFolder(Path(config.run).resolve())
     if folder == source:
         raise QuadmixError(f"rescore would overwrite the result in {config.run}. Give another folder to -o.")
-    earlier = Earlier.read(source)
-    changes = {name: getattr(config, name) for name in config.given - {"run", "config"}}
+    earlier = EarlierRun.read(source)
+    changes = {name: getattr(config, name) for name in config.given - {"run"}}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in changes else {}
     settings = RunConfig(**earlier.description["settings"] | reset | changes)
     with open_executor(config.workers, config.ray) as executor:
         device = choose_device(config.device, executor, bool(config.ray))
         corpus = CorpusSpec.from_json(earlier.description["corpus"])
-        job = pipeline.prepare(corpus, settings, folder, executor, device, earlier)
+        prepared = prepare(corpus, settings, folder, executor, Engine(device), earlier)
         lines = [*earlier.commands, command_line("rescore", config, device=device)]
         saved = SavedCommand(lines, to_yaml("rescore", config, config.given, device=device))
-        return RunResult(pipeline.conduct(job, saved))
+        return run_stages(prepared, saved)

@@ -1,1 +1,1 @@
-"""One run from start to end: its plan, its folder, and the proxies that it trains."""
+"""A run in five stages, a module each: prepare, search, verdict, write, report. `pipeline` calls them in order."""

@@ -21,7 +21,7 @@ from quadmix.valset.store import SUFFIX, read_valset
 
 
 @dataclass(frozen=True)
-class Earlier:
+class EarlierRun:
     folder: RunFolder
     result: dict[str, Any]
     description: dict[str, Any]
@@ -29,7 +29,7 @@ class Earlier:
     commands: list[str]
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Earlier":
+    def read(cls, folder: RunFolder) -> "EarlierRun":
         result, description, evidence = folder.read_finished(DESCRIPTION, EVIDENCE)
         # The report's copy of the recipe, since the user may edit recipe.json. Version 1 records no targets.
         targets = Recipe.from_json(evidence["recipe"]).targets or version1_targets(
@@ -37,20 +37,18 @@ class Earlier:
         )
         return cls(folder, result, description, targets, list(map(without_secrets, evidence["commands"])))
 
-    def without_seen(self, target: Target, settings: RunConfig) -> Target:
+    def without_seen(self, target: Target, config: RunConfig) -> Target:
         """`target`, less the held-out and clean items that an earlier search saw, whole or in part."""
         # A search's proxy has a file of losses for each set that any search has scored it on.
         proxies = (self.folder.proxy(key) for key in self.result["search"]["proxies"])
         keys = {path.stem.removeprefix("losses-") for proxy in proxies for path in proxy.glob("losses-*.npy")}
         keys -= {valset.fingerprint() for valset in target.strategies.values()}
         files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
-        seen = {
-            text for path in files for text in read_valset(path).with_metadata(tokenizer=settings.tokenizer).texts()
-        }
+        seen = {text for path in files for text in read_valset(path).with_metadata(tokenizer=config.tokenizer).texts()}
         if not (seen := seen - set(searched := target.search.texts())):
             return target
-        options = settings.loading() | {"tokenizer": settings.tokenizer, "seed": settings.seed}
-        whole = load_uncapped(as_list(settings.val_set), **options)
+        options = config.loading() | {"tokenizer": config.tokenizer, "seed": config.seed}
+        whole = load_uncapped(as_list(config.val_set), **options)
         ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
         # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
         clean = set(ids) - set(compress(ids, _shared(texts, seen, searched)))
@@ -65,11 +63,11 @@ class Earlier:
 
 
 def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:
-    """Which texts are among `seen`, or share a run of words with one.
+    """Which texts are among `seen`, or share an n-gram with one.
 
-    The split parts no items that share a run, except for a template. So runs of today's `searched` items do not count.
+    Items on both sides of the split share only a template's n-grams, so those of `searched` items do not count.
     """
-    telling = np.setdiff1d(shared_runs(sorted(seen))[0], shared_runs(searched)[0])
+    distinctive = np.setdiff1d(shared_runs(sorted(seen))[0], shared_runs(searched)[0])
     hashes, ends = shared_runs(texts)
-    hits = np.diff(np.searchsorted(np.flatnonzero(np.isin(hashes, telling)), ends), prepend=0)
+    hits = np.diff(np.searchsorted(np.flatnonzero(np.isin(hashes, distinctive)), ends), prepend=0)
     return [count > 0 or text in seen for count, text in zip(hits.tolist(), texts, strict=True)]

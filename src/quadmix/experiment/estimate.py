@@ -1,23 +1,29 @@
-"""A plan's cost in time and disk, before anything is trained."""
+"""A dry run: the plan, with its cost in time and disk.
+
+Time comes from a few real steps on the device. It leaves out choosing recipes and writing the dataset.
+"""
 
 import math
-from typing import Any
+from functools import partial
 
-from quadmix.experiment.lab import Lab
-from quadmix.experiment.plan import Proxy
+from quadmix.experiment.prepare import PreparedRun
+from quadmix.experiment.report import describe
+from quadmix.experiment.trials import Engine
+from quadmix.proxy.backend import ProxySpec
+from quadmix.results import RunResult
 from quadmix.search.problem import find_method
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.valset import ValSet
 
 
-def estimate_cost(lab: Lab) -> dict[str, Any]:
-    """Time comes from a few real steps on the device. It leaves out choosing recipes and writing the dataset."""
-    plan, index, slots = lab.plan, lab.index, lab.executor.slots(lab.device)
-    stages = [(plan.search_proxy, list(lab.target.strategies.values())), (plan.verdict_proxy, [lab.target.held_out])]
+def dry_run(run: PreparedRun) -> RunResult:
+    plan, index, executor, engine = run.plan, run.runner.index, run.runner.executor, run.runner.engine
+    slots = executor.slots(engine.device)
+    stages = [(plan.search_proxy, list(run.target.strategies.values())), (plan.verdict_proxy, [run.target.held_out])]
     search_seconds, verdict_seconds = (
-        next(lab.executor.map_models(_time, [(proxy, valsets, lab.device)], lab.device)) for proxy, valsets in stages
+        next(executor.map_models(partial(_trial_seconds, engine), [stage], engine.device)) for stage in stages
     )
-    rounds = find_method(lab.settings.method).rounds(plan.proxies)
+    rounds = find_method(run.config.method).rounds(plan.proxies)
     rounds[0] += plan.repeats
     arms = (3 + len(index.criteria)) * len(plan.verdict_windows)
     seconds = search_seconds * sum(math.ceil(count / slots) for count in rounds)
@@ -30,15 +36,12 @@ def estimate_cost(lab: Lab) -> dict[str, Any]:
         "proxies": 4 * (sum(rounds) * plan.search_proxy.shape.parameters + arms * plan.verdict_proxy.shape.parameters),
         "dataset": sum(part.text_bytes for part in index.parts) * plan.tokens / corpus_tokens,  # before compression
     }
-    return {
-        "seconds": round(seconds),
-        "trainings": sum(rounds) + arms,
-        "at_once": slots,
-        "disk_bytes": {name: round(size) for name, size in disk.items()},
-    }
+    sizes = {name: round(size) for name, size in disk.items()}
+    estimate = {"seconds": round(seconds), "trainings": sum(rounds) + arms, "at_once": slots, "disk_bytes": sizes}
+    return RunResult(describe(run), estimate=estimate)
 
 
-def _time(job: tuple[Proxy, list[ValSet], str]) -> float:
-    from quadmix.experiment.worker import time_proxy
-
-    return time_proxy(*job)
+def _trial_seconds(engine: Engine, stage: tuple[ProxySpec, list[ValSet]]) -> float:
+    spec, valsets = stage
+    training = engine.backend.estimate_seconds(spec, engine.device)
+    return training + engine.evaluator.estimate_seconds(spec, valsets, engine.device)

@@ -6,8 +6,10 @@ import numpy as np
 
 from quadmix.base.sizes import parse_size
 from quadmix.config.commands import RunConfig
-from quadmix.config.presets import Shape, Training, preset
+from quadmix.config.options import SearchOptions
+from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
+from quadmix.proxy.backend import ProxySpec
 from quadmix.recipe.budget import check_budget
 
 Window = tuple[float, float]  # the documents whose seeded draw in [0, 1) lies between the two
@@ -34,26 +36,18 @@ _SCALES = {
 }
 
 
-def scale_for(settings: RunConfig, device: str) -> Scale:
+def scale_for(config: SearchOptions, device: str) -> Scale:
     """It depends on the kind of device alone, so that the number of workers never changes a result."""
-    return _SCALES[device, settings.quick]
+    return _SCALES[device, config.quick]
 
 
 @dataclass(frozen=True)
-class Proxy:
-    preset: str
-    shape: Shape
-    training: Training
-    tokens: int
-
-
-@dataclass(frozen=True)
-class Plan:
+class RunPlan:
     tokens: int  # the budget
     proxies: int
     repeats: int  # recipes that are trained again on another seed, to measure the noise
-    search_proxy: Proxy
-    verdict_proxy: Proxy
+    search_proxy: ProxySpec
+    verdict_proxy: ProxySpec
     search_window: Window
     verdict_windows: list[Window]  # one per seed
 
@@ -68,39 +62,37 @@ class Plan:
         return (stop - max(start, self.search_window[1])) / (stop - start)
 
 
-def make_plan(settings: RunConfig, scale: Scale, documents: int, corpus_tokens: int, vocabulary: int) -> Plan:
-    budget = round(_DEFAULT_SELECTION * corpus_tokens) if settings.tokens is None else parse_size(settings.tokens)
-    check_budget(corpus_tokens, budget, settings.max_repeats)
+def make_plan(config: RunConfig, scale: Scale, documents: int, corpus_tokens: int, vocabulary: int) -> RunPlan:
+    budget = round(_DEFAULT_SELECTION * corpus_tokens) if config.tokens is None else parse_size(config.tokens)
+    check_budget(corpus_tokens, budget, config.max_repeats)
     if documents < _LEAST_DOCUMENTS or budget < _LEAST_TOKENS:
         raise QuadmixError(
             f"A search needs {_LEAST_DOCUMENTS} documents and a budget of {_LEAST_TOKENS:,} tokens at least, but there "
             f"are {documents:,} documents and a budget of {budget:,}. Add data or raise --tokens."
         )
     # At half the budget or less, half of the corpus is left for the verdict.
-    tokens = (
-        min(scale.proxy_tokens, budget // 2) if settings.proxy_tokens is None else parse_size(settings.proxy_tokens)
-    )
+    tokens = min(scale.proxy_tokens, budget // 2) if config.proxy_tokens is None else parse_size(config.proxy_tokens)
     if tokens > budget:
         raise QuadmixError(f"--proxy-tokens is {tokens:,}, more than the budget of {budget:,}. Lower it.")
 
-    def proxy(name: str) -> Proxy:
+    def proxy(name: str) -> ProxySpec:
         shape, training = preset(name)
-        training = replace(training, negatives=None) if settings.softmax == "exact" else training
-        return Proxy(name, replace(shape, vocabulary=-(-vocabulary // 256) * 256), training, tokens)
+        training = replace(training, negatives=None) if config.softmax == "exact" else training
+        return ProxySpec(name, replace(shape, vocabulary=-(-vocabulary // 256) * 256), training, tokens)
 
     # A pool that is to the proxy's tokens as the corpus is to the budget repeats documents as the output will.
     width = max(tokens / budget, min(0.5, _AMPLE_POOL / corpus_tokens))
     # Each seed of the verdict gets documents of its own, where the corpus has them and they are cheap.
-    first, seeds = min(width, 1 - width), settings.verdict_seeds or scale.verdict_seeds
+    first, seeds = min(width, 1 - width), config.verdict_seeds or scale.verdict_seeds
     span = max(width, min(1 - first, seeds * width, 10 * _AMPLE_POOL / corpus_tokens))
     starts = first + np.linspace(0, span - width, seeds)
-    proxies = settings.proxies or scale.proxies.get(settings.method, scale.proxies["guided"])
-    return Plan(
+    proxies = config.proxies or scale.proxies.get(config.method, scale.proxies["guided"])
+    return RunPlan(
         tokens=budget,
         proxies=proxies,
         repeats=min(proxies, int(np.clip(proxies // 10, 4, 16))),
-        search_proxy=proxy(settings.proxy or scale.proxy),
-        verdict_proxy=proxy(settings.verdict_proxy or settings.proxy or scale.proxy),
+        search_proxy=proxy(config.proxy or scale.proxy),
+        verdict_proxy=proxy(config.verdict_proxy or config.proxy or scale.proxy),
         search_window=(0.0, width),
         verdict_windows=[(start, start + width) for start in starts.tolist()],
     )

@@ -29,14 +29,14 @@ class Target:
         return next(iter(self.strategies.values()))
 
 
-def load_target(settings: RunConfig, scale: Scale) -> Target:
+def load_target(config: RunConfig, scale: Scale) -> Target:
     options: dict[str, Any] = {
-        **settings.loading(),
-        "tokenizer": settings.tokenizer,
-        "seed": settings.seed,
-        "strategy": settings.strategy,
+        **config.loading(),
+        "tokenizer": config.tokenizer,
+        "seed": config.seed,
+        "strategy": config.strategy,
     }
-    sets = as_list(settings.val_set)
+    sets = as_list(config.val_set)
 
     @cache
     def load(cap: int | None, block_size: int) -> ValSet:
@@ -44,27 +44,27 @@ def load_target(settings: RunConfig, scale: Scale) -> Target:
         return replace(valset, protected=None, held_out_ids=None)  # a worker's copy stays small
 
     # A proxy is never scored on positions further out than it was trained on.
-    names = (settings.proxy or scale.proxy, settings.verdict_proxy or settings.proxy or scale.proxy)
-    search_block, verdict_block = (min(settings.block_size, preset(name)[0].context) for name in names)
-    whole, cap = load_uncapped(sets, **options), settings.num_samples_per_task
+    names = (config.proxy or scale.proxy, config.verdict_proxy or config.proxy or scale.proxy)
+    search_block, verdict_block = (min(config.block_size, preset(name)[0].context) for name in names)
+    whole, cap = load_uncapped(sets, **options), config.num_samples_per_task
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)
     # An item of one set may overlap another set's held-out item that the cap left out.
     excluded = set(whole.item_id[whole.excluded])
-    searched = [place for place in search.side(held_out=False) if search.item_id[place] not in excluded]
+    searched = [i for i in search.side(held_out=False) if search.item_id[i] not in excluded]
     search, held_out = search.take(np.array(searched, dtype=np.intp)), held_out.take(held_out.side(held_out=True))
     if not len(search) or len(np.unique(held_out.passage)) < 2:
         raise QuadmixError(
             f"The validation set gives {len(search)} items to search on and {len(held_out)} to hold out, too few for "
             "a verdict. Give a set of 20 or more items that share no passage and no 13 words in a row."
         )
-    objective = Objective.parse(settings.objective, settings.task_weight, search)
+    objective = Objective.parse(config.objective, config.task_weight, search)
     for part in (search, held_out):
         objective.task_weights(part)
     # A cap above OpenHermes's own brings items that its sample lacks.
     clean_ids = dict.fromkeys([*(whole.held_out_ids or whole.item_id[whole.held_out]), *held_out.ids()])
-    return Target(_strategies(search, settings.seed), held_out, objective, cap, list(clean_ids))
+    return Target(_strategies(search, config.seed), held_out, objective, cap, list(clean_ids))
 
 
 def _cap_for(valset: ValSet, scored_tokens: int, block_size: int) -> int | None:

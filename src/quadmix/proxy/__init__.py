@@ -1,1 +1,1 @@
-"""Proxy models: their shape, training and scoring."""
+"""Proxy models: their spec, the back end that trains them, and their checkpoints."""

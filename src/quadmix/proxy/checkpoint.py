@@ -1,5 +1,6 @@
 """Proxies on disk: safetensors under Llama's names, in a folder that `transformers` opens."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.proxy.model import Llama
+from quadmix.tokenizer import load_tokenizer
 
 _CONFIG_KEYS = {
     "layers": "num_hidden_layers",
@@ -87,7 +89,7 @@ def load_checkpoint(folder: Path) -> Llama | None:
     config, path = read_json(folder / "config.json"), folder / "model.safetensors"
     if (shape := _shape(config)) is None or not path.is_file():
         return None
-    model = Llama(shape)
+    model = Llama(shape, seed=None)
     try:
         weights = load_file(path)
         state = {}
@@ -100,4 +102,15 @@ def load_checkpoint(folder: Path) -> Llama | None:
         model.load_state_dict({"head": state["embedding"]} | state)
     except (SafetensorError, KeyError, RuntimeError) as error:
         raise QuadmixError(f"{path} is damaged or does not fit its config.json ({error}). Replace it.") from error
+    return model
+
+
+def load_start(folder: Path, shape: Shape, tokenizer: str) -> Llama:
+    """The model that a proxy of this shape and tokenizer continues from. Its context may differ."""
+    if (model := load_checkpoint(folder)) is None or replace(model.shape, context=shape.context) != shape:
+        raise QuadmixError(f"{folder} holds no Llama of the proxy's shape. Give a checkpoint of the same preset.")
+    own = checkpoint_tokenizer(folder)
+    if own and load_tokenizer(own).fingerprint != load_tokenizer(tokenizer).fingerprint:
+        raise QuadmixError(f"{folder} was trained with the tokenizer {own}, not {tokenizer}. Give that to --tokenizer.")
+    model.shape = shape
     return model

@@ -10,15 +10,15 @@ from quadmix.proxy.arithmetic import attend, product
 _INITIAL_DEVIATION = 0.02
 
 
-def rotate(heads: Tensor, turns: Tensor) -> Tensor:
-    """RoPE as one complex product. `heads` is [..., heads, head width], with each rotated pair side by side."""
-    pairs, turns = heads.float().unflatten(-1, (-1, 2)), turns.unsqueeze(-3)
+def rotate(heads: Tensor, rope: Tensor) -> Tensor:
+    """RoPE as one complex multiplication. `heads` is [..., heads, head width], with each rotated pair side by side."""
+    pairs, rope = heads.float().unflatten(-1, (-1, 2)), rope.unsqueeze(-3)
     if torch.compiler.is_compiling():  # the compiler fuses real products only
-        (x, y), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
-        turned = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
+        (x, y), (cos, sin) = pairs.unbind(-1), rope.unbind(-1)
+        rotated = torch.stack([x * cos - y * sin, x * sin + y * cos], dim=-1)
     else:
-        turned = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns))
-    return turned.flatten(-2).type_as(heads)
+        rotated = torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(rope))
+    return rotated.flatten(-2).type_as(heads)
 
 
 class Block(nn.Module):
@@ -39,37 +39,38 @@ class Block(nn.Module):
         """[..., width] to [..., heads, head width]."""
         return product(normed, weight).unflatten(-1, (self.heads, -1))
 
-    def finish(self, stream: Tensor, attended: Tensor) -> Tensor:
+    def finish(self, residual: Tensor, attended: Tensor) -> Tensor:
         """All that follows attention. It works on each position alone."""
-        stream = stream + product(attended.flatten(-2), self.out)
-        normed = self.mlp_norm(stream)
-        return stream + product(silu(product(normed, self.gate)) * product(normed, self.up), self.down)
+        residual = residual + product(attended.flatten(-2), self.out)
+        normed = self.mlp_norm(residual)
+        return residual + product(silu(product(normed, self.gate)) * product(normed, self.up), self.down)
 
-    def forward(self, stream: Tensor, turns: Tensor) -> Tensor:
-        normed = self.attention_norm(stream)
-        query = rotate(self.project(normed, self.query), turns)
-        key = rotate(self.project(normed, self.key), turns)
-        return self.finish(stream, attend(query, key, self.project(normed, self.value)))
+    def forward(self, residual: Tensor, rope: Tensor) -> Tensor:
+        normed = self.attention_norm(residual)
+        query = rotate(self.project(normed, self.query), rope)
+        key = rotate(self.project(normed, self.key), rope)
+        return self.finish(residual, attend(query, key, self.project(normed, self.value)))
 
 
 class Llama(nn.Module):
-    def __init__(self, shape: Shape, seed: int = 0) -> None:
+    def __init__(self, shape: Shape, seed: int | None = 0) -> None:
+        """Without a seed, the weights are left unset for a checkpoint to fill."""
         super().__init__()
         self.shape = shape
         self.embedding = nn.Parameter(torch.empty(shape.vocabulary, shape.width))
         self.head = self.embedding if shape.tied else nn.Parameter(torch.empty_like(self.embedding))
         self.blocks = nn.ModuleList(Block(shape) for _ in range(shape.layers))
         self.norm = nn.RMSNorm(shape.width, shape.norm_epsilon)
-        generator = torch.Generator().manual_seed(seed)
-        for parameter in self.parameters():
-            if parameter.dim() == 2:
+        if seed is not None:
+            generator = torch.Generator().manual_seed(seed)
+            for parameter in (each for each in self.parameters() if each.dim() == 2):
                 nn.init.normal_(parameter, std=_INITIAL_DEVIATION, generator=generator)
 
     @torch.no_grad()
     def start_as_unigram(self, log_frequencies: Tensor) -> None:
         """Llama has no output bias, so one channel stands in: every embedding sets it alike, and the head reads it."""
         width = self.shape.width
-        # It holds nine tenths of the stream's energy, so the norm barely moves it.
+        # It holds nine tenths of the residual's squared norm, so the norm barely moves it.
         constant = 3 * _INITIAL_DEVIATION * width**0.5
         normed = constant * (width / (constant**2 + (width - 1) * _INITIAL_DEVIATION**2)) ** 0.5
         self.embedding[:, 0] = constant
@@ -78,12 +79,12 @@ class Llama(nn.Module):
     def turns(self, length: int) -> Tensor:
         """RoPE's cosines and sines, [length, head width / 2, 2]."""
         head_width, device = self.shape.width // self.shape.heads, self.embedding.device
-        speeds = 1.0 / self.shape.rope_base ** (torch.arange(0, head_width, 2, device=device) / head_width)
-        angles = torch.outer(torch.arange(length, device=device), speeds)
+        frequencies = 1.0 / self.shape.rope_base ** (torch.arange(0, head_width, 2, device=device) / head_width)
+        angles = torch.outer(torch.arange(length, device=device), frequencies)
         return torch.stack([angles.cos(), angles.sin()], dim=-1)
 
-    def forward(self, stream: Tensor, turns: Tensor) -> Tensor:
+    def forward(self, residual: Tensor, rope: Tensor) -> Tensor:
         """Embedded tokens to final hidden states, both [batch, positions, width]. The head is in `head.py`."""
         for block in self.blocks:
-            stream = block(stream, turns)
-        return self.norm(stream)
+            residual = block(residual, rope)
+        return self.norm(residual)

@@ -1,4 +1,4 @@
-"""The classes that the sampled softmax sees."""
+"""Negative sampling: the tokens that the sampled softmax scores each target against, and their weights."""
 
 from itertools import count
 
@@ -35,7 +35,7 @@ class NegativeSampler:
 def _draw(
     targets: NDArray[np.int64], starts: NDArray[np.float64], edges: NDArray[np.float64], chance: NDArray[np.float64]
 ) -> Draw:
-    places, class_of = np.empty_like(targets), np.full(len(edges), -1, np.int32)
+    target_classes, class_of = np.empty_like(targets), np.full(len(edges), -1, np.int32)
     tokens = np.empty((len(targets), targets.shape[1] + int(edges[-1]) + 1 + _ROUNDING), np.int64)
     stands_for, widest = np.zeros(tokens.shape, np.float32), 0
     for group in range(len(targets)):
@@ -44,11 +44,11 @@ def _draw(
             if class_of[token] < 0:
                 class_of[token], tokens[group, classes], stands_for[group, classes] = classes, token, 1
                 classes += 1
-            places[group, position] = class_of[token]
+            target_classes[group, position] = class_of[token]
         for token in np.searchsorted(edges[:-1], np.arange(starts[group], edges[-1], 1.0), side="right"):
             if class_of[token] < 0:
                 tokens[group, classes], stands_for[group, classes] = token, 1 / chance[token]
                 classes += 1
         class_of[targets[group]] = -1
         widest = max(widest, -(-classes // _ROUNDING) * _ROUNDING)
-    return places, tokens[:, :widest].copy(), stands_for[:, :widest].copy()
+    return target_classes, tokens[:, :widest].copy(), stands_for[:, :widest].copy()

@@ -69,10 +69,10 @@ def draw_stream(
         raise QuadmixError("A recipe selects no document of the proxies' pool. Raise --tokens, or add documents.")
     kept = max(1.5 * tokens, 100 * context) / selected  # with room to spare, as the exact cut follows
     pieces = _pieces(offsets, keys, times, context - 1, kept, salt(seed, "keep piece"), salt(seed, "place piece"))
-    (starts, lengths), (priority, place) = pieces[:, :2].T.astype(np.int64), pieces[:, 2:].T
+    (starts, lengths), (priority, position) = pieces[:, :2].T.astype(np.int64), pieces[:, 2:].T
     wanted = np.argsort(priority, kind="stable")
     wanted = wanted[: np.searchsorted(np.cumsum(lengths[wanted] + 1), tokens, side="right") + 1]
-    order = wanted[np.argsort(place[wanted], kind="stable")]
+    order = wanted[np.argsort(position[wanted], kind="stable")]
     edges = np.concatenate([[0], np.cumsum(lengths[order] + 1)])
     return Stream(store, starts[order], edges, end_of_text, context, max(1, tokens // context))
 
@@ -85,20 +85,20 @@ def _pieces(
     longest: int,
     kept: float,
     keeping: np.uint64,
-    placing: np.uint64,
+    ordering: np.uint64,
 ) -> NDArray[np.float64]:
-    """A row for each copy of each piece: its start, length, priority (low is kept first) and place in [0, 1)."""
+    """A row for each copy of each piece: its start, length, priority (low is kept first) and position in [0, 1)."""
     pieces = [(0.0, 0.0, 0.0, 0.0)][:0]  # empty, of a type that Numba knows
     for document in np.flatnonzero(copies):
         key, start, length = keys[document], offsets[document], offsets[document + 1] - offsets[document]
         count, times = -(-length // longest), copies[document]
         for piece in range(count):
-            # Steps of an irrational size spread any run of pieces evenly over [0, 1).
+            # Steps of an irrational size spread consecutive pieces evenly over [0, 1).
             priority = (unit(key, keeping) + piece * 0.6180339887498949) % 1.0
             first, last = start + piece * length // count, start + (piece + 1) * length // count
             for copy in range(times if priority < kept else 0):
-                place = (unit(mix(key + np.uint64(piece)), placing) + copy / times) % 1.0
-                pieces.append((float(first), float(last - first), priority, place))
+                position = (unit(mix(key + np.uint64(piece)), ordering) + copy / times) % 1.0
+                pieces.append((float(first), float(last - first), priority, position))
     return np.array(pieces)
 
 

@@ -1,14 +1,17 @@
-"""Training one proxy, by the same steps on a CPU and a GPU."""
+"""Training one proxy, by the same steps on a CPU and a GPU: one epoch of AdamW, with a sampled or exact softmax."""
 
 import math
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache, partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from quadmix.config.presets import Shape, Training
 from quadmix.proxy.arithmetic import keep_freed_memory, training_dtype
@@ -16,7 +19,6 @@ from quadmix.proxy.graphs import launcher
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
-from quadmix.proxy.optimiser import Optimiser, learning_rate_factor
 
 _STEPS = 1000  # batches grow with the run to keep about this many, as in RegMix
 _MAX_BATCH_TOKENS = 2**20
@@ -24,6 +26,9 @@ _PASS_TOKENS = {"cpu": 2048, "cuda": 32_768}  # per forward and backward pass
 _PASS_BYTES = 200  # per token, layer and channel: fp32 activations, twice while a graph is recorded
 _COUNTED_ROWS = 65_536  # the rows are shuffled, so these give the token frequencies
 _SMOOTHING = 0.3  # added to each token's count
+_WARM_UP = 0.04
+_ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
+_ADAMW |= {"amsgrad": False, "maximize": False}
 
 
 class Sequences(Protocol):
@@ -31,6 +36,31 @@ class Sequences(Protocol):
 
     def __getitem__(self, rows: slice) -> NDArray[np.integer]:
         """[rows, context + 1]: the model reads all but the last token of a row and predicts all but the first."""
+
+
+def learning_rate_factor(step: int, steps: int) -> float:
+    """Linear warm-up, then a straight line to zero, which averages out the last batches' noise."""
+    warm_up = math.ceil(_WARM_UP * steps)
+    return min((step + 1) / warm_up, (steps - step) / (steps - warm_up + 1))
+
+
+class Optimiser:
+    """PyTorch's fused kernel without its `Optimizer`, whose import of the compiler takes over a second."""
+
+    def __init__(self, parameters: Iterable[Tensor]) -> None:
+        self._parameters = list(parameters)
+        self._gradients, self._means, self._squares = (list(map(torch.zeros_like, self._parameters)) for _ in range(3))
+        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
+        for parameter, gradient in zip(self._parameters, self._gradients, strict=True):
+            parameter.grad = gradient
+
+    @torch.no_grad()
+    def step(self, learning_rate: float) -> None:
+        """Apply the gradients, clipped to norm 1, and clear them in place."""
+        divisor = torch.nn.utils.get_total_norm(self._gradients, foreach=True).clamp_min(1)
+        state = (self._parameters, self._gradients, self._means, self._squares)
+        adamw(*state, [], self._steps, fused=True, grad_scale=divisor, lr=learning_rate, **_ADAMW)
+        torch._foreach_zero_(self._gradients)
 
 
 def batch_rows(rows: int, shape: Shape, training: Training) -> int:
@@ -60,15 +90,16 @@ def train(
     device: str = "cpu",
     advance: Callable[[float], None] | None = None,
     dtype: torch.dtype | None = None,
+    start: Llama | None = None,
 ) -> tuple[Llama, NDArray[np.float32]]:
-    """One epoch, in the order given. Returns the model and each step's training loss.
+    """One epoch in the order given, from `start` or from scratch. Returns the model and each step's training loss.
 
-    `dtype` is that of the products, by default the device's fastest. Weights and gradients are always fp32.
+    `dtype` is that of the matmuls, by default the device's fastest. Weights and gradients are always fp32.
     """
     keep_freed_memory()
-    model = Llama(shape, seed).to(device)
+    model = (start or Llama(shape, seed)).to(device)
     frequencies = unigram_frequencies(sequences, shape.vocabulary)
-    if training.prior:
+    if training.prior and start is None:
         model.start_as_unigram(torch.from_numpy(np.log(frequencies)))
     sampler = NegativeSampler(frequencies, training.negatives, seed) if training.negatives else None
     optimiser = Optimiser(model.parameters())
@@ -82,8 +113,8 @@ def train(
         first, last = step * rows, min((step + 1) * rows, len(sequences))
         tokens = (last - first) * shape.context
         # The device works through its queue while the host reads the next pass and draws its classes.
-        for start in range(first, last, pass_rows):
-            batch = sequences[start : min(start + pass_rows, last)]
+        for row in range(first, last, pass_rows):
+            batch = sequences[row : min(row + pass_rows, last)]
             inputs, targets = batch[:, :-1].astype(np.int64), batch[:, 1:].astype(np.int64).ravel()
             launch(1 / tokens, inputs, *(sampler.draw(targets) if sampler else [targets[None]]))
         optimiser.step(training.learning_rate * learning_rate_factor(step, steps))
@@ -95,9 +126,25 @@ def train(
     return model, losses.cpu().numpy()
 
 
+def time_training(shape: Shape, training: Training, tokens: int, device: str) -> float:
+    """Seconds to train on `tokens` tokens, scaled up from a few steps."""
+    rows = max(1, tokens // shape.context)
+    per_step = batch_rows(rows, shape, training)
+    times: list[float] = []
+
+    def after_step(_: float) -> None:
+        if device == "cuda":
+            torch.cuda.synchronize()
+        times.append(time.perf_counter())
+
+    sample = np.random.default_rng(0).zipf(1.3, (6 * per_step, shape.context + 1)) % shape.vocabulary
+    train(sample, shape, replace(training, min_batch_tokens=per_step * shape.context), 0, device, after_step)
+    return float(np.median(np.diff(times))) * rows / per_step
+
+
 def add_gradients(
     model: Llama,
-    turns: Tensor,
+    rope: Tensor,
     dtype: torch.dtype,
     loss: Tensor,
     scale: float,
@@ -115,7 +162,7 @@ def add_gradients(
     # Only a long run has full passes on a GPU, and only a long run repays the compiler.
     body = compiled_body() if inputs.is_cuda and len(inputs) == _pass_rows(model.shape, "cuda") else Llama.forward
     with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, dtype == torch.bfloat16, False):
-        hidden = body(model, embedded, turns).to(dtype).view(*targets.shape, -1)
+        hidden = body(model, embedded, rope).to(dtype).view(*targets.shape, -1)
 
     head = model.head
     assert head.grad is not None and model.embedding.grad is not None

@@ -1,10 +1,8 @@
 """What a dataset holds, document by document: how much of it repeats, and examples of what was kept and dropped."""
 
-import shutil
 from functools import partial
 from itertools import groupby
 from operator import attrgetter
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,15 +12,14 @@ from numpy.typing import NDArray
 from quadmix.base.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
 from quadmix.execution import Executor
-from quadmix.recipe.recipe import Recipe
-from quadmix.selection.streaming import Selection, select_corpus
+from quadmix.selection.streaming import Selection
 
 _MANY_COPIES = 5  # this many and more are counted together
 _EXAMPLE_DOMAINS, _EXAMPLE_CHARACTERS = 30, 500
 
 
 class _Pick(NamedTuple):
-    ticket: float  # the lowest are shown, which makes them a uniform sample
+    priority: float  # the lowest are shown, which makes them a uniform sample
     part: int
     row: int
     domain: int
@@ -31,11 +28,8 @@ class _Pick(NamedTuple):
     rank: float
 
 
-def take_census(
-    index: CorpusIndex, recipe: Recipe, executor: Executor, scratch: Path, *, tokens: int, seed: int
-) -> dict[str, Any]:
-    """The draw is seeded, so making it again from the index gives the very documents that were written."""
-    selection = select_corpus(index, recipe, executor, scratch, tokens=tokens, seed=seed)
+def take_census(index: CorpusIndex, selection: Selection, executor: Executor, seed: int) -> dict[str, Any]:
+    """One pass over the index. Only the examples' text is read."""
     shares = np.maximum(index.domain_tokens / index.domain_tokens.sum(), selection.tokens / selection.tokens.sum())
     shown = np.argsort(-shares, kind="stable")[:_EXAMPLE_DOMAINS].tolist()
     each = 3 if len(shown) < 4 else 1
@@ -48,7 +42,6 @@ def take_census(
         for pick in found:
             group = pick.domain, pick.copies > 0
             picks[group] = sorted([*picks.get(group, []), pick])[:each]
-    shutil.rmtree(scratch)
 
     ordered = sorted((pick for group in picks.values() for pick in group), key=attrgetter("part", "row"))
     jobs = [list(group) for _, group in groupby(ordered, attrgetter("part"))]
@@ -71,13 +64,13 @@ def _count(
     bins, sizes, kept = np.minimum(copies, _MANY_COPIES), table.tokens.astype(np.float64), copies > 0
     by_copies = np.array([np.bincount(bins, weights, _MANY_COPIES + 1) for weights in (None, sizes * copies)], np.int64)
     distinct = np.bincount(table.domain, sizes * kept, len(index.domains)).astype(np.int64)
-    tickets, picks = uniform(table.key, seed, "examples"), []
+    priorities, picks = uniform(table.key, seed, "examples"), []
     for domain in shown:
         members = np.flatnonzero(table.domain == domain)
         for side in (members[kept[members]], members[~kept[members]]):
-            for i in side[np.argsort(tickets[side])[:each]]:
+            for i in side[np.argsort(priorities[side])[:each]]:
                 figures = int(table.row[i]), domain, int(copies[i]), int(table.tokens[i]), float(ranks[i])
-                picks.append(_Pick(float(tickets[i]), part, *figures))
+                picks.append(_Pick(float(priorities[i]), part, *figures))
     return by_copies, distinct, picks
 
 

@@ -1,4 +1,4 @@
-"""Where marks go. The templates draw them in percentages of the width, so text keeps its size on a phone."""
+"""Coordinates for the report's charts. They are percentages of the width, so text keeps its size on a phone."""
 
 import math
 from collections.abc import Iterable, Mapping

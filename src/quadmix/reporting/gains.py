@@ -1,5 +1,6 @@
 """Where the dataset gains and loses: the verdict's comparison again, for each task and category."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
@@ -7,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.base.arrays import Floats
-from quadmix.search.verdict import BEST_MEASURED, RANDOM, RECOMMENDED, estimate_gain
+from quadmix.search.verdict import RANDOM, SEARCHED, estimate_gain
 from quadmix.valset.valset import ValSet
 from quadmix.valset.variance import PassageSample
 
 
-def rivals_of(verdict: dict[str, Any]) -> list[str]:
-    """A random selection, and the strongest arm of the other camp: the baselines, or else the search."""
+def rivals_of(verdict: dict[str, Any], named: Sequence[str] = SEARCHED) -> list[str]:
+    """A random selection, and the strongest baseline; or the first named arm, where a baseline was chosen."""
     chosen, arms = verdict["chosen"], verdict["arms"]
-    baselines = [name for name in arms if name not in (RECOMMENDED, BEST_MEASURED)]
-    strongest = RECOMMENDED if chosen in baselines else min(baselines, key=lambda name: arms[name]["loss"])
+    baselines = [name for name in arms if name not in named]
+    strongest = named[0] if chosen in baselines else min(baselines, key=lambda name: arms[name]["loss"])
     return [name for name in dict.fromkeys([RANDOM, strongest]) if name != chosen]
 
 

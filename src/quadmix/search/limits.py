@@ -25,17 +25,17 @@ def named_values(given: NamedValues | None, names: Sequence[str], default: float
         pairs = [(name if equals else None, value) for name, equals, value in parts]
     values = np.full(len(names), default, dtype=np.float64)
     for name, value in sorted(pairs, key=lambda pair: pair[0] is not None):
-        values[slice(None) if name is None else _place(name, names, option)] = _number(value, option)
+        values[slice(None) if name is None else _index_of(name, names, option)] = _number(value, option)
     return values
 
 
-def _place(name: str, names: Sequence[str], option: str) -> int:
-    places = [place for place, known in enumerate(names) if known == name] or [
-        place for place, known in enumerate(names) if folded(known) == folded(name)
+def _index_of(name: str, names: Sequence[str], option: str) -> int:
+    found = [i for i, known in enumerate(names) if known == name] or [
+        i for i, known in enumerate(names) if folded(known) == folded(name)
     ]
-    if len(places) != 1:
+    if len(found) != 1:
         raise QuadmixError(f"{option} names {name!r}, which is not known. Use one of: {', '.join(names)}.")
-    return places[0]
+    return found[0]
 
 
 def _number(value: object, option: str) -> float:

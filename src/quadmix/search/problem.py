@@ -10,16 +10,16 @@ from numpy.typing import NDArray
 
 from quadmix.base.arrays import Floats
 from quadmix.recipe.recipe import Recipe
-from quadmix.search.counts import CountModel
 from quadmix.search.objective import Objective
 from quadmix.search.space import Space
+from quadmix.search.unigram import UnigramModel
 from quadmix.valset.valset import ValSet
 
 
 @dataclass(frozen=True)
 class Problem:
     space: Space
-    counts: CountModel
+    unigram: UnigramModel
     valset: ValSet  # without the held-out part
     objective: Objective
 

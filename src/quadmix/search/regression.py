@@ -1,9 +1,9 @@
 """Per task, a Bayesian linear model from what a recipe selects to the proxy's loss.
 
-    loss = intercept + slope × the count model's loss + coefficients · features + noise
+    loss = intercept + slope × the unigram model's loss + coefficients · features + noise
 
-How far to trust the counts, and how much room each group of features gets, is chosen by the evidence of all tasks
-together. So a dozen proxies lean on the counts where those predict well, and drop them where they do not.
+The priors of the slope and of each group of features are chosen by marginal likelihood over all tasks together.
+So a dozen proxies lean on the unigram model where it predicts well, and drop it where it does not.
 """
 
 from dataclasses import dataclass
@@ -12,15 +12,15 @@ from itertools import product
 import numpy as np
 
 from quadmix.base.arrays import Floats
-from quadmix.search.counts import Selection
+from quadmix.search.unigram import SelectionStats
 
 _PRIOR_SLOPES = (1.0, 0.5, 0.0)
-_RUNS_TO_DOUBT_COUNTS = 6  # fewer would overrule the counts by chance
+_RUNS_TO_FIT_SLOPE = 6  # fewer would overrule the unigram model by chance
 _VARIANCES = (0.0, 1.0, 10.0, 100.0)  # of a group's effect across the measured recipes, in units of the noise's
 _PREFER_PLAIN = 0.5  # log evidence that each step up in `_VARIANCES` must earn
 
 
-def features(selection: Selection) -> tuple[Floats, Floats, Floats]:
+def features(selection: SelectionStats) -> tuple[Floats, Floats, Floats]:
     """Three groups: the mixture; quality and repeats overall; quality within each domain.
 
     Roots and squares let a share or a filter have a best value short of its extreme.
@@ -36,42 +36,42 @@ class Regression:
     slope: Floats  # [tasks]
     coefficients: Floats  # [features, tasks]
 
-    def predict(self, counts: Floats, groups: list[Floats]) -> Floats:
-        """`counts` is [runs, tasks] and each group [runs, features]. Returns [runs, tasks]."""
-        return self.intercept + self.slope * counts + np.hstack(groups) @ self.coefficients
+    def predict(self, unigram: Floats, groups: list[Floats]) -> Floats:
+        """`unigram` is [runs, tasks] and each group [runs, features]. Returns [runs, tasks]."""
+        return self.intercept + self.slope * unigram + np.hstack(groups) @ self.coefficients
 
 
-def fit_regression(counts: Floats, groups: list[Floats], losses: Floats, task_weights: Floats) -> Regression:
-    runs = len(losses)
-    count, loss, centred = counts - counts.mean(0), losses - losses.mean(0), [group - group.mean(0) for group in groups]
+def fit_regression(unigram: Floats, groups: list[Floats], losses: Floats, task_weights: Floats) -> Regression:
+    runs, centred = len(losses), [group - group.mean(0) for group in groups]
+    column, loss = unigram - unigram.mean(0), losses - losses.mean(0)
     unit = [1 / max((group**2).sum() / runs, 1e-6) for group in centred]
-    count_unit = 1 / np.maximum((count**2).mean(0), 1e-8)
+    column_unit = 1 / np.maximum((column**2).mean(0), 1e-8)
     kernels = [scale * group @ group.T for scale, group in zip(unit, centred, strict=True)]
     # Tasks share one training run, so together they weigh as a few independent ones.
-    votes = task_weights * min(3.0, 1 / (task_weights**2).sum())
+    importance = task_weights * min(3.0, 1 / (task_weights**2).sum())
 
-    prior_slopes, slope_variances = (_PRIOR_SLOPES, _VARIANCES) if runs >= _RUNS_TO_DOUBT_COUNTS else ((1.0,), (0.0,))
+    prior_slopes, slope_variances = (_PRIOR_SLOPES, _VARIANCES) if runs >= _RUNS_TO_FIT_SLOPE else ((1.0,), (0.0,))
 
     best = (-np.inf, np.zeros(losses.shape[1]), np.zeros_like(loss), np.zeros(len(groups)))
     for levels in product(range(len(_VARIANCES)), repeat=len(groups)):
         variances = np.take(_VARIANCES, levels)
         covariance = np.eye(runs) + np.tensordot(variances, kernels, 1)
-        whitened_count, whitened_loss = np.split(np.linalg.solve(covariance, np.hstack([count, loss])), 2, axis=1)
-        log_volume, leverage = np.linalg.slogdet(covariance)[1], (count * whitened_count).sum(0)
+        whitened_column, whitened_loss = np.split(np.linalg.solve(covariance, np.hstack([column, loss])), 2, axis=1)
+        log_volume, leverage = np.linalg.slogdet(covariance)[1], (column * whitened_column).sum(0)
         for prior, (level, variance) in product(prior_slopes, enumerate(slope_variances)):
-            # The count column differs by task, so it joins the covariance as a rank-one update.
-            residual, whitened = loss - prior * count, whitened_loss - prior * whitened_count
-            room, pull = variance * count_unit, (count * whitened).sum(0)
-            shift = room * pull / (1 + room * leverage)
+            # The unigram column differs by task, so it joins the covariance as a rank-one update.
+            residual, whitened = loss - prior * column, whitened_loss - prior * whitened_column
+            slope_var, pull = variance * column_unit, (column * whitened).sum(0)
+            shift = slope_var * pull / (1 + slope_var * leverage)
             misfit = np.maximum((residual * whitened).sum(0) - shift * pull, 1e-12)
-            evidence = -votes @ ((runs - 1) * np.log(misfit) + log_volume + np.log1p(room * leverage)) / 2
+            evidence = -importance @ ((runs - 1) * np.log(misfit) + log_volume + np.log1p(slope_var * leverage)) / 2
             if (evidence := evidence - _PREFER_PLAIN * (sum(levels) + level)) > best[0]:
-                slope = np.maximum(prior + shift, 0)  # worse counts are never a reason to choose a recipe
-                best = (evidence, slope, whitened_loss - slope * whitened_count, variances)
+                slope = np.maximum(prior + shift, 0)  # a higher unigram loss is never a reason to choose a recipe
+                best = (evidence, slope, whitened_loss - slope * whitened_column, variances)
 
     _, slope, dual, variances = best
     coefficients = np.vstack(
         [v * scale * group.T @ dual for v, scale, group in zip(variances, unit, centred, strict=True)]
     )
-    intercept = losses.mean(0) - slope * counts.mean(0) - np.hstack(groups).mean(0) @ coefficients
+    intercept = losses.mean(0) - slope * unigram.mean(0) - np.hstack(groups).mean(0) @ coefficients
     return Regression(intercept, slope, coefficients)

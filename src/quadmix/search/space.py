@@ -1,4 +1,7 @@
-"""Recipes written by what they yield, so that every one meets the budget and the limits."""
+"""The search space: recipes parameterised by each domain's share of the tokens and the shape of its sampling curve.
+
+The curve's parameters are solved from the share, so every candidate meets the budget and the share limits.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache

@@ -1,4 +1,8 @@
-"""The count model: what a recipe selects, and the loss of a smoothed unigram model fitted to that."""
+"""A cheap stand-in for a proxy: the loss of a smoothed unigram model fitted to what a recipe selects.
+
+It counts only the distinct tokens that the target scores, called words here. Rating a domain anew costs a pass over
+the word counts of its selected documents.
+"""
 
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -17,11 +21,11 @@ from quadmix.selection.in_memory import Documents
 from quadmix.valset.valset import ValSet
 
 _SMOOTHING = 0.3  # added to each token's count
-_LUCK = 0.1  # nats × √(documents selected): what one domain's rating gains from a lucky ranking of the sample
+_RANKING_NOISE = 0.1  # nats × √(documents selected): how much a new ranking moves a domain's rating by chance
 
 
 @dataclass(frozen=True)
-class Selection:
+class SelectionStats:
     """What a recipe takes from some domains. Amounts are shares of the budget."""
 
     shares: Floats  # [domains]
@@ -31,7 +35,7 @@ class Selection:
     log_missed: NDArray[np.float32]  # [words], the log chance that the draw holds it nowhere
 
 
-class CountModel:
+class UnigramModel:
     """Rates recipes on a sample of the pool. Each domain's rating is kept, as a search changes few at a time."""
 
     def __init__(
@@ -46,47 +50,49 @@ class CountModel:
         vocabulary: int,
         max_repeats: float,
     ) -> None:
-        """`starts` places `documents` in `store`. `supply` is each domain's tokens in the corpus over the budget, and
-        `tokens` the size of a proxy's training data."""
+        """`starts` are the offsets of `documents` in `store`. `supply` is each domain's tokens in the corpus over the
+        budget, and `tokens` the size of a proxy's training data."""
         words, word = np.unique(valset.tokens[valset.scored], return_inverse=True)
         scored = valset.scored_counts()
         item = np.repeat(np.arange(len(valset)), scored)
         self._items = csr_array((1 / scored[item], (item, word)), shape=(len(valset), len(words)))
-        place = np.full(vocabulary, -1, np.int32)
-        place[words] = np.arange(len(words))
+        word_of = np.full(vocabulary, -1, np.int32)
+        word_of[words] = np.arange(len(words))
 
         available = documents.domain_tokens.sum() / supply.sum()  # the budget, scaled to the sample
         self._tokens, self._vocabulary = min(tokens, available), vocabulary
         self._kept, self._supply, self._max_repeats = min(self._tokens / available, 0.999), supply, max_repeats
         self._sample, self._available = documents, round(available)
-        self.luck = _LUCK / np.sqrt(max(1.0, len(documents) / supply.sum()))
+        self.ranking_noise = _RANKING_NOISE / np.sqrt(max(1.0, len(documents) / supply.sum()))
         self._domains = []
         for domain in range(len(supply)):
             members = np.flatnonzero((documents.domain == domain) & (documents.tokens > 0))
-            table = _count_words(np.asarray(store), starts[members], documents.tokens[members], place, len(words))
-            counts, holders = (np.bincount(table[1], each, len(words)).astype(np.float32) for each in (table[2], None))
-            self._domains.append((documents.take(members), table, counts, holders))
+            table = _count_words(np.asarray(store), starts[members], documents.tokens[members], word_of, len(words))
+            counts, containing = (
+                np.bincount(table[1], each, len(words)).astype(np.float32) for each in (table[2], None)
+            )
+            self._domains.append((documents.take(members), table, counts, containing))
         self._ranked = lru_cache(maxsize=4 * len(supply) + 16)(self._rank_domain)
         self._rated = lru_cache(maxsize=16 * len(supply) + 64)(self._rate_domain)
 
-    def word_weights(self, document_weights: Floats) -> Floats:
-        """[..., validation documents] to [..., words], such that a weighted loss is a product with `word_losses`."""
+    def token_weights(self, document_weights: Floats) -> Floats:
+        """[..., validation documents] to [..., words], such that a weighted loss is a product with `token_losses`."""
         return document_weights @ self._items
 
-    def word_losses(self, selection: Selection) -> NDArray[np.float32]:
+    def token_losses(self, selection: SelectionStats) -> NDArray[np.float32]:
         """Each word's expected loss over the draw: it is either absent, or has its expected count given presence."""
         found = -np.expm1(selection.log_missed)
         gain = found * np.log1p(selection.counts / (_SMOOTHING * found + 1e-20))
         return np.float32(np.log(self._tokens / _SMOOTHING + self._vocabulary)) - gain
 
-    def select(self, weights: Floats, curves: Floats) -> Selection:
+    def select(self, weights: Floats, curves: Floats) -> SelectionStats:
         """`weights` is α, and `curves` is λ, ω, η and ε, [domains, 4]."""
         rows = enumerate(zip(weights.tolist(), curves.tolist(), strict=True))
         parts = [self._rated(domain, tuple(alpha), tuple(curve)) for domain, (alpha, curve) in rows]
-        columns = [np.array([getattr(part, field.name) for part in parts]) for field in fields(Selection)]
-        return Selection(columns[0], columns[1], columns[2], columns[3].sum(0), columns[4].sum(0))
+        columns = [np.array([getattr(part, field.name) for part in parts]) for field in fields(SelectionStats)]
+        return SelectionStats(columns[0], columns[1], columns[2], columns[3].sum(0), columns[4].sum(0))
 
-    def select_recipe(self, recipe: Recipe) -> Selection:
+    def select_recipe(self, recipe: Recipe) -> SelectionStats:
         """What the recipe selects once it is brought to the budget."""
         with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
             recipe = self._sample.fit_budget(recipe, self._available)
@@ -99,8 +105,8 @@ class CountModel:
         order = np.argsort(ranks)
         return order, np.concatenate([[0.0], ranks[order]])
 
-    def _rate_domain(self, domain: int, alpha: tuple[float, ...], curve: tuple[float, ...]) -> Selection:
-        documents, table, all_counts, all_holders = self._domains[domain]
+    def _rate_domain(self, domain: int, alpha: tuple[float, ...], curve: tuple[float, ...]) -> SelectionStats:
+        documents, table, all_counts, all_containing = self._domains[domain]
         steepness, threshold, boost, floor = curve
         order, bounds = self._ranked(domain, alpha)
         taken = min(int(np.searchsorted(bounds, threshold)), len(order))
@@ -114,12 +120,12 @@ class CountModel:
         scale = supply * self._tokens / max(1, documents.domain_tokens[domain])
         missed_floor = np.log1p(-self._kept * min(floor, 1.0))
         missed = np.log1p(-self._kept * np.minimum(extra + floor, 1.0)) - missed_floor
-        counts, log_missed = all_counts * np.float32(scale * floor), all_holders * np.float32(missed_floor)
+        counts, log_missed = all_counts * np.float32(scale * floor), all_containing * np.float32(missed_floor)
         _add_documents(counts, log_missed, *table, chosen, extra * scale, missed)
         amounts = supply * sizes
         again = np.maximum(extra + floor - 1, 0) @ amounts + max(floor - 1, 0) * (supply - amounts.sum())
         quality = (extra * amounts) @ (documents.percentiles[chosen] - 0.5)
-        return Selection(floor * supply + extra @ amounts, quality, again, counts, log_missed)
+        return SelectionStats(floor * supply + extra @ amounts, quality, again, counts, log_missed)
 
 
 @njit(cache=True, nogil=True)
@@ -127,7 +133,7 @@ def _count_words(
     store: NDArray[np.unsignedinteger],
     starts: NDArray[np.int64],
     lengths: NDArray[np.int32],
-    place: NDArray[np.int32],
+    word_of: NDArray[np.int32],
     words: int,
 ) -> tuple[NDArray[np.int64], NDArray[np.uint32], NDArray[np.float32]]:
     """Sparse rows of documents × words: offsets, words and counts."""
@@ -137,7 +143,7 @@ def _count_words(
     filled = 0
     for document in range(len(starts)):
         for token in store[starts[document] : starts[document] + lengths[document]]:
-            found = place[token]
+            found = word_of[token]
             if found >= 0:
                 if entry[found] < offsets[document]:
                     entry[found] = filled

@@ -1,0 +1,100 @@
+"""The first stage: read and check all input, and plan the run. Its cost is the corpus's index, which is cached."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from quadmix.base.progress import log
+from quadmix.base.sizes import format_size
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import SavedCommand, saved_values
+from quadmix.corpus.index import CorpusIndex, index_corpus
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.dataset.targets import Protected, protect
+from quadmix.dataset.write import check_output
+from quadmix.errors import QuadmixError
+from quadmix.execution import Executor
+from quadmix.experiment.earlier import EarlierRun
+from quadmix.experiment.folder import HELD_OUT, RunFolder
+from quadmix.experiment.plan import RunPlan, make_plan, scale_for
+from quadmix.experiment.target import Target, load_target
+from quadmix.experiment.trials import Engine, TrialRunner
+from quadmix.io.storage import fingerprint
+from quadmix.search.limits import ShareLimits
+from quadmix.search.problem import find_method
+from quadmix.search.space import Space
+from quadmix.search.verdict import check_held_out
+from quadmix.tokenizer import load_tokenizer
+
+
+@dataclass(frozen=True)
+class PreparedRun:
+    config: RunConfig
+    plan: RunPlan
+    space: Space
+    target: Target
+    protected: Protected
+    runner: TrialRunner
+    earlier: EarlierRun | None  # for `rescore`: its proxies stand in for a new search
+
+
+def prepare(
+    corpus: CorpusSpec,
+    config: RunConfig,
+    folder: RunFolder,
+    executor: Executor,
+    engine: Engine,
+    earlier: EarlierRun | None = None,
+) -> PreparedRun:
+    """The cheapest checks come first. Nothing is trained, and nothing is written to the run's folder."""
+    folder.check(config.config)
+    check_output(folder.path / "dataset", config.format, config.tokenizer)
+    if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
+        raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
+    scale = scale_for(config, engine.device)
+    target = load_target(config, scale)
+    carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
+    protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, *carried)
+    avoid = protected.avoid if config.decontaminate else []
+    index = index_corpus(corpus, executor, tokenizer=config.tokenizer, avoid=avoid)
+    if earlier:
+        if earlier.description["corpus_key"] != _corpus_key(index):
+            raise QuadmixError(
+                f"The corpus has changed since the proxies in {earlier.folder.path} were trained. Start a new run."
+            )
+        target = earlier.without_seen(target, config)
+    totals = int(index.domain_documents.sum()), int(index.domain_tokens.sum())
+    plan = make_plan(config, scale, *totals, load_tokenizer(config.tokenizer).vocab_size)
+    supply = index.domain_tokens / plan.tokens
+    limits = ShareLimits.parse(config.min_share, config.max_share, index.domains, supply * config.max_repeats)
+    space = Space(index.domains, index.criteria, supply, limits, float(config.max_repeats))
+    check_held_out(target.held_out, target.objective.document_weights(target.held_out))
+    # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
+    sizes = {"proxy": plan.search_proxy.preset, "proxy_tokens": plan.search_proxy.tokens, "proxies": plan.proxies}
+    config = replace(config, tokens=plan.tokens, **sizes)  # type: ignore[arg-type]
+    runner = TrialRunner(index, plan.tokens, config.seed, folder, executor, engine)
+    return PreparedRun(config, plan, space, target, protected, runner, earlier)
+
+
+@contextmanager
+def open_folder(run: PreparedRun, saved: SavedCommand) -> Iterator[None]:
+    """Lock the run's folder for the later stages, and write into it what is known before any training."""
+    folder, index, plan = run.runner.folder, run.runner.index, run.plan
+    corpus = {"corpus": index.spec.to_json(), "corpus_key": _corpus_key(index)}
+    with folder.claim(corpus | {"settings": saved_values(run.config)}):
+        folder.write_config(saved.yaml, run.config.config)
+        log.info(
+            "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
+            *map(format_size, (plan.tokens, index.domain_tokens.sum())),
+            *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), run.runner.engine.device),
+        )
+        if run.earlier:
+            folder.adopt_proxies(run.earlier.folder)
+        run.protected.keep_in(folder.path)
+        folder.write_editable(HELD_OUT, run.target.clean_ids)
+        yield
+
+
+def _corpus_key(index: CorpusIndex) -> str:
+    """Changes with the shards' sizes and first texts, but not when they are merely copied or touched."""
+    return fingerprint([(str(part.identity), part.shard.size, part.stop) for part in index.parts if part.last])

@@ -1,0 +1,92 @@
+"""What a proxy is, and the interface of whatever trains one: data, starting weights and a seed in; a checkpoint out.
+
+`LlamaBackend` is the built-in trainer. It imports PyTorch only when called, so only workers pay for that.
+"""
+
+import hashlib
+from dataclasses import dataclass, fields
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+
+from quadmix.base.arrays import Floats
+from quadmix.config.presets import Shape, Training
+from quadmix.corpus.pool import Pool
+from quadmix.errors import QuadmixError
+from quadmix.io.storage import to_json
+from quadmix.proxy.stream import draw_stream
+from quadmix.tokenizer import load_tokenizer
+
+
+@dataclass(frozen=True)
+class ProxySpec:
+    preset: str
+    shape: Shape
+    training: Training
+    tokens: int
+    start: Path | None = None  # the folder of a checkpoint to continue from
+
+    def to_json(self) -> dict[str, Any]:
+        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+
+    @cached_property
+    def _start_digest(self) -> dict[str, list[str]]:
+        if self.start is None:
+            return {}
+        if not (files := sorted(self.start.glob("*.safetensors"))):
+            raise QuadmixError(f"{self.start} holds no safetensors file. Give the folder of a checkpoint.")
+        return {"start": [hashlib.sha256(path.read_bytes()).hexdigest() for path in files]}
+
+    @property
+    def key(self) -> orjson.Fragment:
+        """Its part of a fingerprint, with the fields in order. Starting weights count by content, not by path."""
+        return orjson.Fragment(to_json(self.to_json() | self._start_digest, 0))
+
+
+class ProxyData(NamedTuple):
+    pool: Pool
+    copies: Floats  # [the pool's documents], how often the recipe is expected to select each
+    tokenizer: str
+
+
+class Trained(NamedTuple):
+    losses: NDArray[np.float32]  # [steps]
+    diverged: bool  # then there is no checkpoint
+
+
+class Backend(Protocol):
+    """It is pickled and sent to the workers."""
+
+    key: tuple[str, ...]  # tells its saved proxies from those of another back end
+
+    def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
+        """Train on `spec.tokens` tokens of `data`, from `spec.start` or from scratch. Save it in `folder`."""
+
+    def estimate_seconds(self, spec: ProxySpec, device: str) -> float: ...
+
+
+class LlamaBackend:
+    key: tuple[str, ...] = ()
+
+    def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
+        from quadmix.proxy.checkpoint import load_start, save_checkpoint
+        from quadmix.proxy.train import train
+
+        start = None if spec.start is None else load_start(spec.start, spec.shape, data.tokenizer)
+        pool, end_of_text = data.pool, load_tokenizer(data.tokenizer).end_of_text
+        sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
+        stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
+        model, losses = train(stream, spec.shape, spec.training, seed, device, start=start)
+        last, uniform_loss = losses[-1 - len(losses) // 10 :], np.log(spec.shape.vocabulary)
+        if not (diverged := bool(not np.isfinite(losses).all() or last.mean() > 2 * uniform_loss)):
+            save_checkpoint(model, folder, data.tokenizer)
+        return Trained(losses, diverged)
+
+    def estimate_seconds(self, spec: ProxySpec, device: str) -> float:
+        from quadmix.proxy.train import time_training
+
+        return time_training(spec.shape, spec.training, spec.tokens, device)

@@ -1,0 +1,117 @@
+"""The stages of a run, with another back end and evaluator in place of the built-in ones."""
+
+import json
+import os
+import shutil
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pytest
+
+from benchmarks.studies.planted import write_planted
+from quadmix.config.commands import RunConfig
+from quadmix.config.saving import SavedCommand
+from quadmix.corpus.spec import describe_corpus
+from quadmix.errors import QuadmixError
+from quadmix.execution import open_executor
+from quadmix.execution.local import LocalExecutor
+from quadmix.experiment import pipeline, write
+from quadmix.experiment.estimate import dry_run
+from quadmix.experiment.folder import RunFolder
+from quadmix.experiment.prepare import prepare
+from quadmix.experiment.trials import Engine
+from quadmix.experiment.verdict import verdict
+from quadmix.io.storage import read_json, write_json
+from quadmix.proxy.backend import Trained
+from quadmix.search import guided
+
+SIZES = {"tokens": "8k", "proxy_tokens": "1k", "proxies": 4, "verdict_seeds": 3, "quick": True}
+SAVED = SavedCommand([], "")
+
+
+@dataclass
+class ShareBackend:
+    """Its checkpoint is the share of the data that came from the useful domain."""
+
+    key: tuple = ("share",)
+    seeds: list = field(default_factory=list)
+
+    def train(self, spec, data, seed, folder, device):
+        self.seeds.append(seed)
+        table = data.pool.table
+        useful = np.average(table.domain == table.domains.index("useful"), weights=data.copies * table.tokens)
+        write_json(folder / "share.json", useful)
+        return Trained(np.zeros(1, np.float32), diverged=False)
+
+    def estimate_seconds(self, spec, device):
+        return 100.0
+
+
+class ShareEvaluator:
+    key = ("share",)
+
+    def evaluate(self, checkpoint, valsets, device):
+        return [(2 - read_json(checkpoint / "share.json")) * np.linspace(0.9, 1.1, len(each)) for each in valsets]
+
+    def estimate_seconds(self, spec, valsets, device):
+        return 1.0
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: map(work, jobs))
+    monkeypatch.setattr(guided, "_MOVES_PER_DOMAIN", 20)
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    config = RunConfig(**write_planted(tmp_path, documents=600) | SIZES | {"quality": ["signal"]})
+    corpus, engine = describe_corpus(config.corpus, **config.layout()), Engine("cpu", ShareBackend(), ShareEvaluator())
+    with open_executor(1) as executor:
+        yield prepare(corpus, config, RunFolder(tmp_path / "run"), executor, engine)
+
+
+def test_a_whole_run_and_its_estimate_go_through_the_back_end_and_the_evaluator(run):
+    estimate, result = dry_run(run).estimate, pipeline.run_stages(run, SAVED)
+    folder, trainings = run.runner.folder.path, run.runner.engine.backend.seeds
+    assert estimate["seconds"] == 101 * estimate["trainings"]
+    assert len(trainings) == len(list(folder.glob("proxies/*/share.json"))) > 12
+    assert not list(folder.glob("proxies/*/*.safetensors"))
+    assert result.verdict.beats_baselines
+    share = result.domains["useful"].share_after
+    assert result.verdict.arms[result.verdict.chosen].loss == pytest.approx(2 - share, abs=0.1)
+    trainings.clear()
+    for path in folder.glob("proxies/*/losses-*"):
+        path.unlink()
+    assert pipeline.run_stages(run, SAVED) == result and not trainings
+
+
+def test_another_back_end_or_evaluator_does_not_find_the_saved_proxies(run):
+    pool, recipe, engine = run.runner.pool("all", (0, 1)), run.space.recipe(run.space.natural()), run.runner.engine
+    engines = engine, replace(engine, backend=ShareBackend(("other",))), Engine("cpu", engine.backend), Engine("cpu")
+    trials = [replace(run.runner, engine=e).trial(recipe, 0, run.plan.search_proxy, pool, (0, 1), []) for e in engines]
+    assert len({trial.folder for trial in trials}) == 4
+
+
+def test_the_verdict_takes_any_named_recipes_without_a_search(run):
+    useful = np.array(run.space.domains) == "useful"
+    recipes = {name: run.space.recipe(run.space.plain(1.0 * s, 1.0)) for name, s in (("old", ~useful), ("new", useful))}
+    judged = verdict(recipes, run.runner, run.plan, run.space, run.target)
+    assert list(judged.record.arms) == ["old", "new", "random", "top_signal"]
+    assert judged.recipe is recipes["new"] and judged.record.beats_baselines
+    assert judged.record.summary.startswith("The recipe new beats") and "better than old" in judged.record.summary
+    with pytest.raises(QuadmixError, match="random is the name of a baseline"):
+        verdict({"random": recipes["old"]}, run.runner, run.plan, run.space, run.target)
+
+
+def test_the_report_sorts_the_corpus_again_only_if_its_census_was_deleted(run, monkeypatch):
+    folder = run.runner.folder
+    with monkeypatch.context() as patch:
+        patch.setattr(write, "select_corpus", lambda *_, **__: pytest.fail("The corpus was sorted twice."))
+        with monkeypatch.context() as killed, pytest.raises(ZeroDivisionError):
+            killed.setattr(write, "Written", lambda *_: 1 / 0)
+            pipeline.run_stages(run, SAVED)
+        assert any(folder.path.glob("dataset/*.parquet")) and not (folder.path / "report.json").exists()
+        result = pipeline.run_stages(run, SAVED)
+    evidence = json.loads((folder.path / "report.json").read_text())
+    assert sum(row["tokens"] for row in evidence["repeats"]) == result.tokens
+    shutil.rmtree(folder.path / "steps")
+    pipeline.run_stages(run, SAVED)
+    assert json.loads((folder.path / "report.json").read_text()) == evidence and not folder.scratch.exists()
