@@ -17,7 +17,7 @@ from benchmarks.plain import overlap as plain_overlap
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
-from quadmix.overlap.matching import collect_runs, overlapping
+from quadmix.overlap.matching import hash_benchmark, overlapping
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.load import protected_texts
 
@@ -54,7 +54,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     baseline = one_shard / cpu_seconds(lambda: plain.index(shards[:1], load_tokenizer().path))
     against = "against pyarrow and tokenizers on Parquet"
     # A target is hashed once, whatever the corpus's size, so that is timed apart as well.
-    checked, hashing = rate(data / "corpus", core), cpu_seconds(lambda: collect_runs(core))
+    checked, hashing = rate(data / "corpus", core), cpu_seconds(lambda: hash_benchmark(core))
     rows = [
         Row(f"Index {megabytes:.0f} MB of text, Parquet", rate(data / "corpus", []), UNIT, baseline, against),
         Row(
@@ -71,7 +71,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     pyarrow.csv.write_csv(table, scratch / "one.csv")
     rows += [Row(f"Index it as {path.name[4:]}", rate(path, []), UNIT) for path in sorted(scratch.glob("one.*"))]
 
-    runs, avoided, some = collect_runs(core), plain_overlap.collect(core[::10]), texts[:100].to_pylist()
+    runs, avoided, some = hash_benchmark(core), plain_overlap.collect(core[::10]), texts[:100].to_pylist()
     baseline = sum(len(text.encode()) for text in some) / 1e6
     baseline /= cpu_seconds(lambda: [plain_overlap.overlaps(text, avoided) for text in some])
     found = megabytes / cpu_seconds(lambda: overlapping(texts, runs))

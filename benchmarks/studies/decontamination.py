@@ -13,7 +13,7 @@ import orjson
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from quadmix.overlap.matching import Runs, collect_runs, overlapping
+from quadmix.overlap.matching import BenchmarkHashes, hash_benchmark, overlapping
 from quadmix.valset.bundle import bundle_tasks
 from quadmix.valset.load import protected_texts
 
@@ -39,7 +39,7 @@ def layouts(row: dict, delimiter: str) -> tuple[str, str]:
     return plain, f"7. {question}{lettered}\nCorrect: ({chr(97 + gold)})"
 
 
-def removed(texts: list[str], runs: Runs) -> np.ndarray:
+def removed(texts: list[str], runs: BenchmarkHashes) -> np.ndarray:
     return overlapping(pa.array(texts, pa.large_string()), runs)
 
 
@@ -54,7 +54,7 @@ def real_texts(data: Path) -> Iterator[tuple[str, list[str]]]:
 
 
 def main(data: Path) -> None:
-    runs = collect_runs(protected_texts("core", eval_bundle=data / "eval_bundle"))
+    runs = hash_benchmark(protected_texts("core", eval_bundle=data / "eval_bundle"))
     print("| Real documents | Count | Removed |\n|---|---|---|")
     for name, texts in real_texts(data):
         found = removed(texts, runs)

@@ -12,10 +12,10 @@ import pytest
 import quadmix
 from benchmarks.plain import annotating as plain
 from quadmix.annotators import survey, write
-from quadmix.corpus.files import stat_all
-from quadmix.corpus.formats import jsonl, parquet
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
+from quadmix.io.tables import jsonl, parquet
+from quadmix.io.tables.files import stat_all
 from quadmix.recipe.recipe import Recipe
 from tests.annotators.topics import documents, sentence
 from tests.corpus.samples import save
@@ -59,7 +59,7 @@ def test_a_models_small_pieces_hold_each_row_once(tmp_path, monkeypatch, name):
     shards, executor = stat_all([str(save(tmp_path / name, rows))]), LocalExecutor(3)
     found = survey.survey_corpus(shards, "text", [], executor, tmp_path / "out", slow=True, seed=0)
     write.write_pieces(
-        write.Task("text", found.schema, pa.schema([]), [], tmp_path / "out"), found.pieces, executor, None
+        write.WriteJob("text", found.schema, pa.schema([]), [], tmp_path / "out"), found.pieces, executor, None
     )
     assert len(found.pieces) > 5
     assert rows_in(tmp_path / "out") == rows

@@ -15,8 +15,8 @@ import quadmix
 from benchmarks.plain import annotating as plain
 from quadmix.annotators import survey
 from quadmix.annotators.models.askllm import ANSWER_CUE, PROMPT
-from quadmix.annotators.models.column import Choice
-from quadmix.annotators.models.source import Options
+from quadmix.annotators.models.column import ModelSpec
+from quadmix.annotators.models.source import ModelOptions
 from quadmix.errors import QuadmixError
 from tests.annotators import tiny_models as tiny
 from tests.annotators.topics import batch, documents
@@ -27,7 +27,7 @@ CLOSE = {"rtol": 1e-3, "atol": 1e-5}
 
 
 def column(option, texts=TEXTS, domain=False, max_tokens=512, trust=False):
-    (values,) = Choice.parse(option, domain).fetch(Options("cpu", max_tokens, trust))(batch(texts))
+    (values,) = ModelSpec.parse(option, domain).fetch(ModelOptions("cpu", max_tokens, trust))(batch(texts))
     return values.to_pylist() if domain else values
 
 
@@ -62,7 +62,7 @@ def fasttext_file(tmp_path_factory):
     ],
 )
 def test_options_name_a_column_a_kind_a_model_and_a_label(option, expected):
-    assert Choice.parse(option) == Choice(*expected, is_domain=False)
+    assert ModelSpec.parse(option) == ModelSpec(*expected, is_domain=False)
 
 
 def test_a_lone_output_is_the_score_and_long_texts_are_cut_to_the_models_positions(regressor):
@@ -135,7 +135,7 @@ def test_fasttext_gives_dclms_score(fasttext_file):
 
 def test_a_hub_model_is_pinned_to_a_commit_and_no_pickle_or_code_is_fetched():
     name = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
-    model = Choice.parse(f"classifier:{name}#positive").fetch(Options("cpu", 512, False))
+    model = ModelSpec.parse(f"classifier:{name}#positive").fetch(ModelOptions("cpu", 512, False))
     good, bad = model(batch(["A wonderful, moving film.", "Dull and far too long."]))[0]
     assert good > 0.99 > 0.01 > bad
     assert len(model.settings["revision"]) == 40

@@ -23,7 +23,7 @@ def contents(result):
 
 @pytest.mark.parametrize("format", FORMATS)
 def test_the_bytes_are_the_same_for_any_number_of_workers(sample, format, monkeypatch):
-    monkeypatch.setattr(streaming, "RUN_DOCUMENTS", 0)
+    monkeypatch.setattr(streaming, "CHUNK_DOCUMENTS", 0)
     one, seven = (sample(str(workers), workers=workers, format=format, tokens="90k") for workers in (1, 7))
     assert contents(one) == contents(seven)
 

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain import overlap as plain
-from quadmix.overlap.matching import collect_runs, load_runs, overlapping, save_runs, shared_runs
+from quadmix.overlap.matching import hash_benchmark, load_hashes, ngram_hashes, overlapping, save_hashes
 from tests.corpus.samples import WORDS, sentence
 
 RUN = "one two three four five six seven eight nine ten eleven twelve thirteen"
@@ -13,7 +13,7 @@ FILLER = "The parish newsletter comes out on Fridays, and lists the week's walks
 
 
 def overlaps(texts, avoid):
-    return overlapping(pa.array(texts, pa.large_string()), collect_runs(avoid)).tolist()
+    return overlapping(pa.array(texts, pa.large_string()), hash_benchmark(avoid)).tolist()
 
 
 def on_pages(texts, avoid):
@@ -178,15 +178,15 @@ def test_what_one_row_repeats_is_no_instruction():
 
 
 def test_shared_runs_belong_to_their_rows():
-    hashes, ends = shared_runs([f"{RUN} more", "", row("short", RUN), RUN])
+    hashes, ends = ngram_hashes([f"{RUN} more", "", row("short", RUN), RUN])
     assert ends.tolist() == [2, 2, 3, 4] and hashes[1] != hashes[0] == hashes[2] == hashes[3]
 
 
 @pytest.mark.parametrize("avoid", [[], [""], [RUN, "Oslo is in Norway"]])
 def test_saved_runs_load_unchanged(tmp_path, avoid):
-    runs = collect_runs(avoid)
-    save_runs(tmp_path / "runs.npy", runs)
-    loaded = load_runs(tmp_path / "runs.npy")
+    runs = hash_benchmark(avoid)
+    save_hashes(tmp_path / "runs.npy", runs)
+    loaded = load_hashes(tmp_path / "runs.npy")
     assert all(np.array_equal(*pair) for sets in zip(runs, loaded, strict=True) for pair in zip(*sets, strict=True))
     texts = pa.array(["", RUN, "㌖" * 50, "\U0010ffff"], pa.large_string())
     assert overlapping(texts, loaded).tolist() == [False, RUN in avoid, False, False]

@@ -22,7 +22,7 @@ def any_chunks(request, monkeypatch):
 
 
 def sort_in_chunks_of(monkeypatch, documents):
-    monkeypatch.setattr(streaming, "RUN_DOCUMENTS", documents)
+    monkeypatch.setattr(streaming, "CHUNK_DOCUMENTS", documents)
     monkeypatch.setattr(streaming, "_SLICE_DOCUMENTS", 1)
 
 

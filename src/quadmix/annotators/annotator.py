@@ -13,7 +13,7 @@ Columns = Sequence[NDArray[Any] | pa.Array]  # each has a value per text
 Annotate = Callable[[Texts], Columns]  # it is sent to workers, so it must pickle
 
 
-class Wanted(NamedTuple):
+class BuiltInOptions(NamedTuple):
     """The options from which a built-in module's `annotator(wanted)` gives its annotator, or None."""
 
     clusters: int  # 0 for none

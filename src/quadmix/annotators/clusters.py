@@ -13,7 +13,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy.sparse import csr_array
 
-from quadmix.annotators.annotator import Annotate, Columns, Wanted
+from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
 from quadmix.annotators.kmeans import Matrix, find_centres, sums_by
 from quadmix.annotators.words import Hashes, Offsets, Texts
 from quadmix.base.progress import log
@@ -54,7 +54,7 @@ class Clusters:
             return Centres(**arrays)
 
 
-def annotator(wanted: Wanted) -> Clusters | None:
+def annotator(wanted: BuiltInOptions) -> Clusters | None:
     return Clusters(wanted.clusters) if wanted.clusters else None
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.annotators.annotator import Annotate, Columns, Wanted
+from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
 from quadmix.io.storage import fingerprint
 
@@ -49,7 +49,7 @@ class Similarity:
         return partial(_similarity, ratios.astype(np.float32), float((ratios * counts).sum() / max(counts.sum(), 1)))
 
 
-def annotator(wanted: Wanted) -> Similarity | None:
+def annotator(wanted: BuiltInOptions) -> Similarity | None:
     return Similarity.to(wanted.target) if wanted.target else None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.annotators.annotator import Annotate, Columns, Wanted
+from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
 
 # Read as a number, a line's last bytes: closers are passed over, and then it must end as a sentence does.
@@ -30,7 +30,7 @@ class Statistics:
         return statistics
 
 
-def annotator(wanted: Wanted) -> Statistics | None:
+def annotator(wanted: BuiltInOptions) -> Statistics | None:
     return Statistics() if wanted.statistics else None
 
 

@@ -14,15 +14,14 @@ import pyarrow.compute as pc
 from quadmix.annotators.words import is_blank
 from quadmix.base.hashing import document_keys, salt
 from quadmix.base.progress import progress
-from quadmix.corpus import columns, schemas
-from quadmix.corpus.files import Shard
-from quadmix.corpus.formats import declared_schema, read_all, seeks
-from quadmix.corpus.formats.block import Mark, Request
 from quadmix.corpus.scan import spelled_as_asked
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic, to_json
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Mark, Request, declared_schema, read_all, seeks
+from quadmix.io.tables.files import Shard
 
 SAMPLE_TEXTS = 10_000
 SAMPLE_CHARACTERS = 3_000  # from the start of each

@@ -16,18 +16,17 @@ from quadmix.annotators.annotator import Annotate
 from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.base.progress import log, progress
-from quadmix.corpus import columns, schemas
-from quadmix.corpus.formats import read_rows
-from quadmix.corpus.formats.block import Request
 from quadmix.corpus.scan import spelled_as_asked
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.folder import describe_file
 from quadmix.execution import Executor, threaded_map
 from quadmix.io.storage import atomic, read_json, write_json
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Request, read_rows
 
 
 @dataclass(frozen=True)
-class Task:
+class WriteJob:
     text: str
     schema: pa.Schema  # of the input
     added: pa.Schema
@@ -36,7 +35,7 @@ class Task:
     threads: int = 1
 
 
-def write_pieces(task: Task, pieces: Sequence[Piece], executor: Executor, device: str | None) -> dict[str, Any]:
+def write_pieces(task: WriteJob, pieces: Sequence[Piece], executor: Executor, device: str | None) -> dict[str, Any]:
     """Write the files that `task.work` lacks, and sum up all of them. `device` is None where no model runs."""
     digits = max(5, len(str(len(pieces) - 1)))
     jobs = [(piece, task.work / f"part-{number:0{digits}}.parquet") for number, piece in enumerate(pieces)]
@@ -61,7 +60,7 @@ def write_pieces(task: Task, pieces: Sequence[Piece], executor: Executor, device
     }
 
 
-def _write(task: Task, job: tuple[Piece, Path]) -> int:
+def _write(task: WriteJob, job: tuple[Piece, Path]) -> int:
     piece, path = job
     request = Request(piece.shard, task.text, None, piece.mark)
     batches = read_rows(request, np.arange(piece.start, piece.stop), pause=not piece.last)
@@ -80,7 +79,7 @@ def _write(task: Task, job: tuple[Piece, Path]) -> int:
     return piece.text_bytes
 
 
-def _annotate(task: Task, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+def _annotate(task: WriteJob, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     """The batch with its new columns, and how many of its texts are blank. Those get nulls."""
     batch = schemas.conform(
         batch.rename_columns(spelled_as_asked(batch.schema, CorpusSpec((), task.text))), task.schema

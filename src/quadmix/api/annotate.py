@@ -8,19 +8,18 @@ from typing import Any
 
 import pyarrow as pa
 
-from quadmix.annotators.annotator import Annotator, Wanted
+from quadmix.annotators.annotator import Annotator, BuiltInOptions
 from quadmix.annotators.built_in import built_in_annotators
-from quadmix.annotators.models.column import Choice, check_models
-from quadmix.annotators.models.source import Options
+from quadmix.annotators.models.column import ModelSpec, check_models
+from quadmix.annotators.models.source import ModelOptions
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
-from quadmix.annotators.write import Task, write_pieces
+from quadmix.annotators.write import WriteJob, write_pieces
 from quadmix.base.names import as_list
 from quadmix.config import defaults
 from quadmix.config.commands import AnnotateConfig
 from quadmix.config.model import command
 from quadmix.config.saving import saved_values, to_flags
-from quadmix.corpus.columns import no_such_column, resolve
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.corpus.survey import suggest_domain, survey_columns
@@ -30,6 +29,7 @@ from quadmix.execution import Executor, open_executor
 from quadmix.execution.device import choose_device, pick_device
 from quadmix.io.record import ANNOTATED
 from quadmix.io.storage import fingerprint, read_json
+from quadmix.io.tables.columns import no_such_column, resolve
 from quadmix.results import AnnotateResult
 
 
@@ -42,18 +42,20 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     output, domain, seed = Path(config.output).absolute(), config.domain, config.seed
     if config.domains and config.domain_model:
         raise QuadmixError("--domains and --domain-model each make the domain column. Give one of them.")
-    choices = [Choice.parse(config.domain_model, is_domain=True)] if config.domain_model else []
-    choices += map(Choice.parse, as_list(config.scorer))
+    choices = [ModelSpec.parse(config.domain_model, is_domain=True)] if config.domain_model else []
+    choices += map(ModelSpec.parse, as_list(config.scorer))
     spec = describe_corpus(config.corpus, text=config.text, max_shards=config.max_shards, seed=seed, exclude=output)
     folders.check_folder(output, ANNOTATED)
 
     clusters = (0 if domain or config.domain_model else defaults.DOMAINS) if config.domains is None else config.domains
-    annotators = built_in_annotators(Wanted(clusters, config.statistics, _search_texts(config)))
+    annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, _search_texts(config)))
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         device = _device(config.device, choices, executor, bool(config.ray))
-        models = [choice.fetch(Options(device, config.model_tokens, config.trust_remote_code)) for choice in choices]
+        models = [
+            choice.fetch(ModelOptions(device, config.model_tokens, config.trust_remote_code)) for choice in choices
+        ]
         annotators += models
         added, shards = _new_columns(annotators, config.prefix), spec.stat()
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": ANNOTATED, "seed": seed}
@@ -70,7 +72,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
                 raise no_such_column(shards[0].path, domain, survey.schema)
             sample = Texts(survey.sample)
             fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
-            task = Task(spec.text, survey.schema, added, fitted, work)
+            task = WriteJob(spec.text, survey.schema, added, fitted, work)
             written = write_pieces(task, survey.pieces, executor, device if models else None)
             return settings | {"key": key, "inputs": list(spec.shards)} | written
 
@@ -78,7 +80,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     return AnnotateResult(path=str(output), **manifest)
 
 
-def _device(name: str, choices: Sequence[Choice], executor: Executor, on_cluster: bool) -> str:
+def _device(name: str, choices: Sequence[ModelSpec], executor: Executor, on_cluster: bool) -> str:
     """Where no model can use a GPU, every core gets a worker instead, and PyTorch stays unloaded here."""
     if not any(choice.uses_gpu for choice in choices):
         return pick_device("cpu" if name in ("auto", "cuda") else name)

@@ -19,17 +19,17 @@ from numpy.typing import NDArray
 from quadmix.base.hashing import document_keys, salt
 from quadmix.base.progress import log, progress
 from quadmix.config import defaults
-from quadmix.corpus import columns, scan, schemas, sidefiles
-from quadmix.corpus.files import Shard
-from quadmix.corpus.formats import read_rows
-from quadmix.corpus.formats.block import Mark, Request
+from quadmix.corpus import scan, sidefiles
 from quadmix.corpus.scan import ScanJob
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import cache_dir, fingerprint, holds_array, read_json
-from quadmix.overlap.matching import RULES, collect_runs, save_runs
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Mark, Request, read_rows
+from quadmix.io.tables.files import Shard
+from quadmix.overlap.matching import RULES, hash_benchmark, save_hashes
 from quadmix.tokenizer import load_tokenizer
 
 # JSON rows may leave a field out, so a column counts as absent only when this many shards in a row lack it.
@@ -143,7 +143,7 @@ def index_corpus(
     jobs = _scan_jobs(spec, tokenizer, avoid)
     waiting = [job for job in jobs if not job.done]
     if waiting and (ngrams := waiting[0].ngrams) and not holds_array(ngrams):
-        save_runs(ngrams, collect_runs(avoid))
+        save_hashes(ngrams, hash_benchmark(avoid))
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
     scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])
     pending, summaries = {job.stem for job in waiting}, []

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from quadmix.base.names import suffix
 from quadmix.config.defaults import MANIFEST
-from quadmix.corpus.formats import FORMATS
 from quadmix.errors import QuadmixError
 from quadmix.io.output import read_outputs
 from quadmix.io.record import ANNOTATED, DATASET, RUN, UNREADABLE
 from quadmix.io.storage import read_json
+from quadmix.io.tables import SHARD_FORMATS as FORMATS
 
 _OF_DOCUMENTS = {DATASET, ANNOTATED}
 

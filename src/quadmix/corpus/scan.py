@@ -19,10 +19,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.corpus import columns, schemas
-from quadmix.corpus.files import Shard
-from quadmix.corpus.formats import declared_schema, read_all, seeks
-from quadmix.corpus.formats.block import Mark, Request
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import CorpusSpec
@@ -30,7 +26,10 @@ from quadmix.errors import QuadmixError
 from quadmix.execution import threaded_map
 from quadmix.io import input_limits
 from quadmix.io.storage import atomic, read_json, write_json
-from quadmix.overlap.matching import load_runs, overlapping
+from quadmix.io.tables import columns, schemas
+from quadmix.io.tables.batches import Mark, Request, declared_schema, read_all, seeks
+from quadmix.io.tables.files import Shard
+from quadmix.overlap.matching import load_hashes, overlapping
 from quadmix.tokenizer import load_tokenizer
 
 VERSION = 3  # part of every key, so files of another version are never opened
@@ -104,7 +103,7 @@ def scan_shard(job: ScanJob) -> None:
     declared = declared_schema(request)
     if declared and (absent := [column for column in own if not columns.resolve(declared, column)]):
         raise columns.no_such_column(path, absent[0], declared)
-    ngrams = job.ngrams and load_runs(job.ngrams)
+    ngrams = job.ngrams and load_hashes(job.ngrams)
     indexing = not job.indexed
 
     def process(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:

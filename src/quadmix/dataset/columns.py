@@ -7,7 +7,7 @@ from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec, Criterion
 from quadmix.errors import QuadmixError
 from quadmix.recipe.fields import check_keys
-from quadmix.recipe.recipe import Recipe, places
+from quadmix.recipe.recipe import Recipe, indices_of
 
 
 def columns_of(spec: CorpusSpec) -> dict[str, Any]:
@@ -23,7 +23,10 @@ def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> C
     if not all(isinstance(name, str | None) for name in names) or saved["preset"] not in (None, *PRESETS):
         raise QuadmixError('The recipe\'s "columns" cannot be read. Remove them, and give the column options.')
     keys, used = list(options), recipe.weights.sum(axis=0) > 0
-    entries, given = places(keys, recipe.criteria), places([entry.name for entry in spec.quality], recipe.criteria)
+    entries, given = (
+        indices_of(keys, recipe.criteria),
+        indices_of([entry.name for entry in spec.quality], recipe.criteria),
+    )
     if -1 in entries:  # a misspelt entry would cost its criterion the column and the direction
         spare = [key for n, key in enumerate(keys) if n not in entries]
         check_keys(spare, 'The recipe\'s "quality" in "columns"', recipe.criteria)

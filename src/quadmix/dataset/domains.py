@@ -6,7 +6,7 @@ import numpy as np
 
 from quadmix.corpus.index import CorpusIndex
 from quadmix.recipe.budget import SortedRanks, UnreachableBudget, fit_budget
-from quadmix.recipe.recipe import Recipe, places
+from quadmix.recipe.recipe import Recipe, indices_of
 
 _RANKS = np.geomspace(1e-6, 1, 2000)  # stand in for a domain's own ranks, which are running shares of its tokens
 
@@ -16,7 +16,7 @@ def match_corpus(recipe: Recipe, index: CorpusIndex, tokens: int | None) -> Reci
 
     The others then get the same rate, and so keep their share of the corpus however the budget bends the curves.
     """
-    rows = np.array(places(recipe.domains, index.domains))
+    rows = np.array(indices_of(recipe.domains, index.domains))
     if tokens and recipe.other_domains == "random" and rows.min() < 0 <= rows.max():
         count = len(recipe.domains)
         sizes = np.bincount(rows[rows >= 0], index.domain_tokens[rows >= 0], count).astype(np.int64)

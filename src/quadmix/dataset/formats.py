@@ -21,7 +21,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from quadmix.corpus.scan import tokenize
-from quadmix.corpus.schemas import EXACT_NUMBER, conform, times_as_text
+from quadmix.io.tables.schemas import EXACT_NUMBER, conform, times_as_text
 from quadmix.tokenizer import load_tokenizer
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")

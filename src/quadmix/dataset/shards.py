@@ -19,13 +19,13 @@ import numpy as np
 import pyarrow as pa
 
 from quadmix.base.progress import progress
-from quadmix.corpus.columns import leaves
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
 from quadmix.dataset.formats import OutputFormat, OutputShard
 from quadmix.dataset.shuffle import Documents, ShardLayout, gather, is_whole, scatter
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic, read_json, write_json
+from quadmix.io.tables.columns import leaves
 from quadmix.recipe.equations import expected_copies
 from quadmix.selection.streaming import Selection
 

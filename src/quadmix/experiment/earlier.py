@@ -12,7 +12,7 @@ from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
 from quadmix.experiment.target import Target
-from quadmix.overlap.matching import shared_runs
+from quadmix.overlap.matching import ngram_hashes
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, version1_targets
 from quadmix.reporting.page import EVIDENCE
@@ -67,7 +67,7 @@ def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]
 
     Items on both sides of the split share only a template's n-grams, so those of `searched` items do not count.
     """
-    distinctive = np.setdiff1d(shared_runs(sorted(seen))[0], shared_runs(searched)[0])
-    hashes, ends = shared_runs(texts)
+    distinctive = np.setdiff1d(ngram_hashes(sorted(seen))[0], ngram_hashes(searched)[0])
+    hashes, ends = ngram_hashes(texts)
     hits = np.diff(np.searchsorted(np.flatnonzero(np.isin(hashes, distinctive)), ends), prepend=0)
     return [count > 0 or text in seen for count, text in zip(hits.tolist(), texts, strict=True)]

@@ -29,7 +29,7 @@ _HINTS = 3  # this many different very short items make a page a list of them
 _BATCH_ROWS = 2048
 
 
-class Runs(NamedTuple):
+class BenchmarkHashes(NamedTuple):
     """The hashes of the text to avoid."""
 
     ngrams: HashSet
@@ -38,16 +38,16 @@ class Runs(NamedTuple):
     hints: HashSet
 
 
-def collect_runs(texts: Sequence[str]) -> Runs:
+def hash_benchmark(texts: Sequence[str]) -> BenchmarkHashes:
     rows = distinct_rows(texts)
-    hashes, ends = shared_runs(rows)
+    hashes, ends = ngram_hashes(rows)
     distinct, counts = np.unique(hashes, return_counts=True)
     common = np.flatnonzero(counts >= _TEMPLATE_ROWS)
     templates = common[evidence.mark_templates(hashes, ends, hash_set(distinct[common]), _TEMPLATE_ROWS)]
-    return Runs(hash_set(np.delete(distinct, templates)), *map(hash_set, _phrases_of(rows)))
+    return BenchmarkHashes(hash_set(np.delete(distinct, templates)), *map(hash_set, _phrases_of(rows)))
 
 
-def shared_runs(texts: Sequence[str]) -> tuple[Hashes, Integers]:
+def ngram_hashes(texts: Sequence[str]) -> tuple[Hashes, Integers]:
     """The hashes of each text's distinctive 13-grams, templates included, and where each text's hashes end."""
     hashes, counts = [], []
     for _, batch in _batches(texts):
@@ -59,18 +59,18 @@ def shared_runs(texts: Sequence[str]) -> tuple[Hashes, Integers]:
     return np.concatenate(hashes), np.concatenate(counts).cumsum()
 
 
-def save_runs(path: Path, avoid: Runs) -> None:
+def save_hashes(path: Path, avoid: BenchmarkHashes) -> None:
     arrays = [array for hashes in avoid for array in hashes]
     save_array(path, np.concatenate([np.array([len(array) for array in arrays], np.uint64), *arrays]))
 
 
-def load_runs(path: Path) -> Runs:
-    stored, count = np.asarray(np.load(path, mmap_mode="c")), 2 * len(Runs._fields)
+def load_hashes(path: Path) -> BenchmarkHashes:
+    stored, count = np.asarray(np.load(path, mmap_mode="c")), 2 * len(BenchmarkHashes._fields)
     arrays = np.split(stored[count:], np.cumsum(stored[: count - 1], dtype=np.int64))
-    return Runs(*map(HashSet, arrays[::2], arrays[1::2]))
+    return BenchmarkHashes(*map(HashSet, arrays[::2], arrays[1::2]))
 
 
-def overlapping(texts: pa.Array, avoid: Runs) -> NDArray[np.bool_]:
+def overlapping(texts: pa.Array, avoid: BenchmarkHashes) -> NDArray[np.bool_]:
     """Which of the large strings `texts` quote the benchmark."""
     buffers = text_buffers(texts)
     return _overlapping(buffers, alphabet(), avoid, _scratch(buffers))
@@ -112,7 +112,7 @@ def _phrases_of(rows: Sequence[str]) -> list[Hashes]:
 
 
 @numba.njit(cache=True, nogil=True)
-def _overlapping(texts: Texts, alphabet: Alphabet, avoid: Runs, scratch: Hashes) -> NDArray[np.bool_]:
+def _overlapping(texts: Texts, alphabet: Alphabet, avoid: BenchmarkHashes, scratch: Hashes) -> NDArray[np.bool_]:
     data, offsets = texts
     hashes, indices = scratch[1], scratch[2].view(np.int64)
     found = np.ones(len(offsets) - 1, np.bool_)
@@ -136,7 +136,7 @@ def _has_ngram(words: Hashes, known: HashSet, hashes: Hashes, indices: Integers)
 
 
 @numba.njit(cache=True, nogil=True)
-def _has_phrase(tokens: Hashes, avoid: Runs, with_hints: bool, hashes: Hashes, indices: Integers) -> bool:
+def _has_phrase(tokens: Hashes, avoid: BenchmarkHashes, with_hints: bool, hashes: Hashes, indices: Integers) -> bool:
     """Whether the tokens hold a phrase, or several hints, or a hint that is half of them."""
     _, openings, phrases, hints = avoid
     met = [0][:0]

@@ -75,7 +75,7 @@ class Recipe:
         """This recipe over a corpus's domains and criteria. Without `domain_tokens`, domains count as equally large."""
         if (self.domains, self.criteria) == (tuple(domains), tuple(criteria)):
             return self
-        rows, columns = places(self.domains, domains), places(self.criteria, criteria)
+        rows, columns = indices_of(self.domains, domains), indices_of(self.criteria, criteria)
         used = self.weights.sum(axis=0) > 0
         if lacking := [name for n, name in enumerate(self.criteria) if used[n] and n not in columns]:
             raise QuadmixError(
@@ -242,7 +242,7 @@ def _from_reference(stored: dict[str, Any]) -> dict[str, Any]:
     return {"domains": domains, "other_domains": stored.get("other_domains")}
 
 
-def places(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
+def indices_of(known: Sequence[str], wanted: Sequence[str]) -> list[int]:
     """Each wanted name's index in `known`, or −1. Letter case counts only where it tells two names apart."""
     exact, taken = {name: index for index, name in enumerate(known)}, set(wanted)
     loose = {folded(name): index for name, index in exact.items() if name not in taken}

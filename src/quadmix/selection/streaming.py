@@ -19,7 +19,7 @@ from quadmix.selection.external_sort import Buckets, Chunks, IndexedCorpus, load
 from quadmix.selection.ranking import rank_corpus, ranks_of
 from quadmix.selection.sampling import draw_copies, round_copies
 
-RUN_DOCUMENTS = 1 << 19  # that a worker sorts at once
+CHUNK_DOCUMENTS = 1 << 19  # that a worker sorts at once
 _SLICE_DOCUMENTS = 4096  # the least that one chunk should add to one bucket, on average
 
 
@@ -54,7 +54,7 @@ def select_corpus(
     """Merge, rank, fit the budget and draw. The result does not depend on the workers."""
     recipe = recipe.match(corpus.domains, corpus.criteria)
     # There are (documents / size)² slices, so past 67M documents the size grows as their root.
-    size = max(RUN_DOCUMENTS, isqrt(int(corpus.domain_documents.sum()) * _SLICE_DOCUMENTS))
+    size = max(CHUNK_DOCUMENTS, isqrt(int(corpus.domain_documents.sum()) * _SLICE_DOCUMENTS))
     chunks = Chunks.make(corpus, scratch / "sorting", size)
     buckets, sorted_ranks = rank_corpus(chunks, executor, recipe.weights, seed)
     if tokens is not None:

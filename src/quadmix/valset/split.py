@@ -17,7 +17,7 @@ from scipy.sparse import block_array, csr_array
 from scipy.sparse.csgraph import connected_components
 
 from quadmix.base.hashing import document_keys
-from quadmix.overlap.matching import shared_runs
+from quadmix.overlap.matching import ngram_hashes
 from quadmix.valset.items import Item, may_be_instruction
 from quadmix.valset.valset import ValSet, offsets_of
 
@@ -186,7 +186,7 @@ def _ngram_records(texts: Iterable[str]) -> Iterator[_Records]:
 
 def _write_buckets(texts: list[str], first: int, file: IO[bytes]) -> NDArray[np.int64]:
     """Write the n-grams of texts that are numbered from `first`. Returns where each bucket starts in the file."""
-    ngrams, ends = shared_runs(texts)
+    ngrams, ends = ngram_hashes(texts)
     bucket = (ngrams >> np.uint64(56)).astype(np.uint8)
     order = np.argsort(bucket, kind="stable")
     records = np.empty(len(ngrams), _RECORD)

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.annotators.models import pretrained
-from quadmix.annotators.models.source import Model, Options
+from quadmix.annotators.models.source import Model, ModelOptions
 from quadmix.errors import QuadmixError
 
 FILES = pretrained.FILES
@@ -23,7 +23,7 @@ ANSWER_CUE = "\nAnswer:"  # for a causal model that has no chat template
 _YES = ("yes", "Yes", " yes", " Yes")
 
 
-def load(path: Path, options: Options) -> Model:
+def load(path: Path, options: ModelOptions) -> Model:
     pretrained.check_folder(path)
     causal = not pretrained.load_part("AutoConfig", path, options).is_encoder_decoder
     model = pretrained.load_model("AutoModelForCausalLM" if causal else "AutoModelForSeq2SeqLM", path, options)

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from quadmix.annotators.models import pretrained
-from quadmix.annotators.models.source import Model, Options
+from quadmix.annotators.models.source import Model, ModelOptions
 from quadmix.base.extras import import_transformers
 from quadmix.io.storage import read_json
 
@@ -16,7 +16,7 @@ FILES = pretrained.FILES
 USES_GPU = True
 
 
-def load(path: Path, options: Options) -> Model:
+def load(path: Path, options: ModelOptions) -> Model:
     """A lone output is given as it is, and several as probabilities."""
     pretrained.check_folder(path)
     if {"base_model", "fc_dropout"} <= (saved := read_json(path / "config.json")).keys():
@@ -52,7 +52,7 @@ class _Nvidia(torch.nn.Module):
         return {"logits": self.fc(self.model(**inputs).last_hidden_state[:, 0])}
 
 
-def _load_nvidia(path: Path, saved: dict[str, Any], options: Options) -> _Nvidia:
+def _load_nvidia(path: Path, saved: dict[str, Any], options: ModelOptions) -> _Nvidia:
     """Only the shape comes from the base model. Its own weights would all be replaced, and may be a pickle."""
     config = pretrained.load_part("AutoConfig", saved["base_model"], options)
     config.id2label = {int(index): label for index, label in saved["id2label"].items()}

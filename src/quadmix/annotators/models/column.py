@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 
 from quadmix.annotators.annotator import Annotate, Columns
 from quadmix.annotators.models import KINDS, NICKNAMES
-from quadmix.annotators.models.source import Model, Options, Source
+from quadmix.annotators.models.source import Model, ModelFiles, ModelOptions
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.base.messages import listed, reason
 from quadmix.errors import QuadmixError
@@ -24,7 +24,7 @@ _TEXTS_AT_ONCE = 2048  # bounds the memory of a model with thousands of labels
 
 
 @dataclass(frozen=True)
-class Choice:
+class ModelSpec:
     """What the user asked for, as [COLUMN=]KIND:MODEL[#LABEL]."""
 
     column: str
@@ -34,7 +34,7 @@ class Choice:
     is_domain: bool
 
     @classmethod
-    def parse(cls, option: str, is_domain: bool = False) -> "Choice":
+    def parse(cls, option: str, is_domain: bool = False) -> "ModelSpec":
         column, rest = _COLUMN.fullmatch(option).groups()  # type: ignore[union-attr]
         name, _, label = rest.partition("#")
         kind, _, model = NICKNAMES.get(name.lower(), name).partition(":")
@@ -54,16 +54,16 @@ class Choice:
     def uses_gpu(self) -> bool:
         return import_module(KINDS[self.kind]).USES_GPU
 
-    def fetch(self, options: Options) -> "ModelColumn":
+    def fetch(self, options: ModelOptions) -> "ModelColumn":
         files = [*import_module(KINDS[self.kind]).FILES, *(["*.py"] if options.trust_remote_code else [])]
-        return ModelColumn(self, Source.find(self.model, files), options)
+        return ModelColumn(self, ModelFiles.find(self.model, files), options)
 
 
 @dataclass(frozen=True)
 class ModelColumn:
-    choice: Choice
-    source: Source
-    options: Options
+    choice: ModelSpec
+    source: ModelFiles
+    options: ModelOptions
 
     @property
     def columns(self) -> dict[str, pa.DataType]:
@@ -125,7 +125,7 @@ def check_models(models: Sequence[ModelColumn]) -> None:
 
 
 @lru_cache(maxsize=16)  # a worker lasts, so it loads each model once
-def _load(kind: str, source: Source, options: Options) -> Model:
+def _load(kind: str, source: ModelFiles, options: ModelOptions) -> Model:
     try:
         return import_module(KINDS[kind]).load(source.path(), options)
     except QuadmixError:

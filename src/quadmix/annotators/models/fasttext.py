@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.annotators.models.source import Model, Options
+from quadmix.annotators.models.source import Model, ModelOptions
 from quadmix.base.extras import import_extra
 from quadmix.errors import QuadmixError
 
@@ -20,7 +20,7 @@ _HEADER = struct.Struct("<i4xi24xi32xi")
 _MAGIC, _CLASSIFIER = 793712314, 3
 
 
-def load(path: Path, options: Options) -> Model:
+def load(path: Path, options: ModelOptions) -> Model:
     fasttext = import_extra("fasttext", "fasttext")
     files = sorted(file for pattern in FILES for file in path.glob(pattern)) if path.is_dir() else [path]
     if len(files) != 1:

@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from quadmix.annotators.models.source import Options
+from quadmix.annotators.models.source import ModelOptions
 from quadmix.base.extras import import_transformers
 from quadmix.errors import QuadmixError
 
@@ -27,7 +27,7 @@ def check_folder(path: Path) -> None:
         )
 
 
-def load_part(auto_class: str, path: Path | str, options: Options, **arguments: Any) -> Any:
+def load_part(auto_class: str, path: Path | str, options: ModelOptions, **arguments: Any) -> Any:
     """A configuration, tokenizer or model, by the name of its class in transformers."""
     transformers = import_transformers()
     transformers.logging.set_verbosity_error()
@@ -41,7 +41,7 @@ def load_part(auto_class: str, path: Path | str, options: Options, **arguments: 
         raise
 
 
-def load_model(auto_class: str, path: Path, options: Options) -> Any:
+def load_model(auto_class: str, path: Path, options: ModelOptions) -> Any:
     weights = {"dtype": DTYPES[options.device], "use_safetensors": True, "output_loading_info": True}
     model, loading = load_part(auto_class, path, options, **weights)
     check_whole(path, loading["missing_keys"])
@@ -55,7 +55,7 @@ def check_whole(path: Path, missing: Iterable[str]) -> None:
         )
 
 
-def load_tokenizer(path: Path, options: Options) -> Any:
+def load_tokenizer(path: Path, options: ModelOptions) -> Any:
     tokenizer = load_part("AutoTokenizer", path, options, truncation_side="right")
     # Without its files, transformers gives a tokenizer that knows no word.
     if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
@@ -63,7 +63,7 @@ def load_tokenizer(path: Path, options: Options) -> Any:
     return tokenizer
 
 
-def token_limit(config: Any, tokenizer: Any, options: Options) -> int:
+def token_limit(config: Any, tokenizer: Any, options: ModelOptions) -> int:
     positions = getattr(config.get_text_config(), "max_position_embeddings", None) or 0
     return min(options.max_tokens, tokenizer.model_max_length, positions if positions > 0 else options.max_tokens)
 

@@ -18,20 +18,20 @@ class Model(NamedTuple):
     predict: Callable[[list[str]], NDArray[np.floating]]  # [texts, labels], NaN where it has no answer
 
 
-class Options(NamedTuple):
+class ModelOptions(NamedTuple):
     device: str
     max_tokens: int
     trust_remote_code: bool
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelFiles:
     name: str  # an absolute path, OWNER/NAME or OWNER/NAME/FILE
     files: tuple[str, ...]  # patterns of the only files that are downloaded
     version: str | None = None  # the commit, or a key of the local files
 
     @classmethod
-    def find(cls, name: str, files: Sequence[str]) -> "Source":
+    def find(cls, name: str, files: Sequence[str]) -> "ModelFiles":
         """Download the model if need be, and pin its version, so that every worker runs the same one."""
         if (path := Path(name).expanduser().absolute()).exists():
             found = [path] if path.is_file() else sorted(file for pattern in files for file in path.glob(pattern))

@@ -1,3 +1,0 @@
-"""Moved to io/tables."""
-
-from quadmix.io.tables.batches import *  # noqa: F403

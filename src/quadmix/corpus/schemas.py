@@ -1,3 +1,0 @@
-"""Moved to io/tables."""
-
-from quadmix.io.tables.schemas import *  # noqa: F403
