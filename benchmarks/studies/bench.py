@@ -29,14 +29,15 @@ def open_run(data: Path, folder: Path, **changes: object) -> Iterator[PreparedRu
     with open_executor() as executor:
         settings = RunConfig(**quick_options(data) | changes)
         corpus = describe_corpus(data / "corpus", **COLUMNS)
-        yield prepare(corpus, settings, RunFolder(folder), executor, Engine("cpu"))
+        run = prepare(corpus, settings, RunFolder(folder), executor, Engine("cpu"))
+        with run.runner.folder.claim({}):
+            yield run
 
 
 def train_each(
     run: PreparedRun, recipes: Sequence[Recipe], proxy: ProxySpec, seeds: Sequence[int], valset: ValSet
 ) -> np.ndarray:
     """Document losses [recipes, seeds, documents] of proxies trained on selections from the whole corpus."""
-    run.runner.folder.write("run.json", {})
     pool, valsets = run.runner.pool("whole", (0.0, 1.0)), [run.runner.folder.keep_valset(valset)]
     trials = [run.runner.trial(recipe, seed, proxy, pool, (0.0, 1.0), valsets) for recipe in recipes for seed in seeds]
     return run.runner.run(trials, "Proxies")[0].reshape(len(recipes), len(seeds), -1)

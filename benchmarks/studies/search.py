@@ -18,7 +18,6 @@ def measure(data: Path, scratch: Path) -> list[Row]:
     recipes = {}
     for name, options in searches.items():
         with open_run(data, scratch / f"{options.get('method', 'guided')}{options.get('seed', 0)}", **options) as run:
-            run.runner.folder.write("run.json", {})
             recipes[name] = search(run).recipes[RECOMMENDED]
 
     # The judge is twice as wide as the search's proxy, and has no prior. An item is held out under every seed.

@@ -148,7 +148,7 @@ def test_a_command_survives_the_shell(tmp_path, monkeypatch):
     script = 'quadmix() { printf "%s\\n" "$PWD" "$@"; }\n' + command_line("run", config)
     words = subprocess.run(["sh", "-c", script], cwd="/", capture_output=True, text=True).stdout.splitlines()
     assert "|".join(words) == (
-        f"{tmp_path}|run|./-*.jsonl|--output=-x|--seed|0|--quality|a b|--quality|$(c)|--no-decontaminate|"
+        f"{tmp_path}|run|./-*.jsonl|--seed|0|--quality|a b|--quality|$(c)|--output=-x|--no-decontaminate|"
         "--min-share|it's=0.1"
     )
 
