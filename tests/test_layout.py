@@ -4,18 +4,19 @@ import sys
 from pathlib import Path
 
 SOURCE = Path(__file__).parents[1] / "src" / "quadmix"
-# As in docs/architecture.md. A stage imports only earlier ones, and the modules at the top, which import no stage.
-STAGES = """base config results io execution overlap valset corpus recipe selection dataset annotators proxy
-evaluate search mixtures reporting experiment api"""
+# As in docs/architecture.md. A module imports only from its own stage and earlier ones. `errors` is part of `base`.
+STAGES = """base config results io tokenizer execution overlap valset corpus recipe selection dataset annotators proxy
+evaluate search mixtures reporting experiment api cli"""
 
 
 def test_imports_follow_the_pipeline():
-    place = {stage: number for number, stage in enumerate(STAGES.split())}
-    assert set(place) == {path.parent.name for path in SOURCE.glob("*/__init__.py")}
-    for path in set(SOURCE.rglob("*.py")) - {SOURCE / name for name in ("__init__.py", "__main__.py", "cli.py")}:
-        own = place.get(path.relative_to(SOURCE).parts[0], -1)
+    order = {stage: number for number, stage in enumerate(STAGES.split())} | {"errors": 0}
+    paths = set(SOURCE.rglob("*.py")) - {SOURCE / "__init__.py", SOURCE / "__main__.py"}
+    stages = {path: path.relative_to(SOURCE).parts[0].removesuffix(".py") for path in paths}
+    assert set(order) == set(stages.values())
+    for path, own in stages.items():
         imported = re.findall(r"(?m)^\s*(?:from|import) quadmix\.(\w+)", path.read_text(encoding="utf-8"))
-        assert not [stage for stage in imported if place.get(stage, -1) > own], path
+        assert not [stage for stage in imported if order[stage] > order[own]], path
 
 
 def test_help_loads_no_numerical_library():
