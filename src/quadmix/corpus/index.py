@@ -9,6 +9,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,12 +18,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from quadmix.base.hashing import document_keys, salt
+from quadmix.base.messages import listed
 from quadmix.base.progress import log, progress
 from quadmix.config import defaults
 from quadmix.corpus import scan, sidefiles
+from quadmix.corpus.duplicates.find import Copies, find_copies
 from quadmix.corpus.scan import ScanJob
-from quadmix.corpus.spec import CorpusSpec
-from quadmix.corpus.table import DocumentTable
+from quadmix.corpus.spec import CorpusSpec, Criterion
+from quadmix.corpus.table import COPIES, DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import cache_dir, fingerprint, holds_array, read_json
@@ -62,9 +65,19 @@ class Contaminated(NamedTuple):
     id: str | None
 
 
+class StoredPart(NamedTuple):
+    """Every row of a part, as the cache holds it."""
+
+    domain: NDArray[np.int32]  # an index into the shard's own domains
+    tokens: NDArray[np.int32]
+    scores: list[NDArray[np.float64]]  # of the criteria but the number of copies
+    hashes: list[NDArray[np.uint64]]  # the two halves of the text's, if they were asked for
+    kept: NDArray[np.bool_]  # it has text, and is not contaminated
+
+
 @dataclass(frozen=True)
 class CorpusIndex:
-    """Contaminated documents and those with no text are in no table and no total."""
+    """Contaminated documents, duplicates and documents with no text are in no table and no total."""
 
     spec: CorpusSpec
     tokenizer: str
@@ -77,6 +90,10 @@ class CorpusIndex:
     missing_scores: NDArray[np.int64]  # [criteria]
     empty_documents: int
     contaminated_documents: int
+    dedup: str = "off"  # which copies are left out: exact, near or off
+    duplicate_documents: int = 0
+    copies: Copies | None = None  # None if they were not counted
+    with_duplicates: "CorpusIndex | None" = None  # this index before any were left out
 
     @property
     def criteria(self) -> tuple[str, ...]:
@@ -86,30 +103,49 @@ class CorpusIndex:
         shards = [(part.path, part.overlaps) for part in self.parts if part.overlaps and part.last]
         return [Contaminated(path, *entry) for path, file in shards for entry in read_json(file)["documents"]]
 
-    def table(self, part_number: int) -> DocumentTable:
-        part = self.parts[part_number]
-        batch = scan.load_part(part.stem.with_suffix(".arrow"), part.batch)
-        domain, tokens, *stored = (column.to_numpy() for column in batch.columns)
+    def stored(self, part_number: int, hashes: bool = False) -> StoredPart:
+        part, scores = self.parts[part_number], len(_stored_criteria(self.spec))
+        domain, tokens, *rest = scan.load_part(part.stem.with_suffix(".arrow"), part.batch, 2 + scores + 2 * hashes)
         kept = tokens > 0
         if part.overlaps:
             rows = np.array([row for row, _ in read_json(part.overlaps)["documents"]])
             kept[rows[(rows >= part.start) & (rows < part.stop)] - part.start] = False
+        return StoredPart(domain, tokens, rest[:scores], rest[scores:], kept)
+
+    def table(self, part_number: int) -> DocumentTable:
+        part, stored = self.parts[part_number], self.stored(part_number)
+        kept, values = stored.kept, list(stored.scores)
+        if self.copies:
+            counts = self.copies.of_part(part_number)
+            kept = kept if self.dedup == "off" else kept & (counts > 0)
         row = np.flatnonzero(kept) + part.start
         chosen = slice(None) if len(row) == len(kept) else kept
-        scores = np.empty((len(row), len(stored)), np.float64)
+        scores = np.empty((len(row), len(self.spec.quality)), np.float64)
         for number, criterion in enumerate(self.spec.quality):
-            scores[:, number] = 0 - stored[number][chosen] if criterion.low else stored[number][chosen]
-        numbers = {name: number for number, name in enumerate(self.domains)}
-        local = [numbers.get(name, -1) for name in read_json(part.stem.with_suffix(".json"))["domains"]]
+            column = (np.abs(counts) if criterion.column == COPIES else values.pop(0))[chosen]
+            scores[:, number] = 0 - column if criterion.low else column
         return DocumentTable(
-            domain=np.array(local, np.int32).take(domain[chosen]),
+            domain=self._domain_numbers(part).take(stored.domain[chosen]),
             scores=scores,
-            tokens=tokens[chosen].copy(),
+            tokens=stored.tokens[chosen].copy(),
             key=document_keys(part.identity, row),
             row=row,
             domains=self.domains,
             criteria=self.criteria,
         )
+
+    def totals(self, part_number: int, rows: NDArray[np.int64]) -> NDArray[np.int64]:
+        """[domains, 2 + criteria]: documents, tokens and missing scores of `rows`, counted from the part's first."""
+        stored = self.stored(part_number)
+        domain = self._domain_numbers(self.parts[part_number]).take(stored.domain[rows])
+        fields = [domain, stored.tokens[rows], *(score[rows] for score in stored.scores)]
+        return _for_all_criteria(self.spec, scan.totals_by_domain(fields, len(self.domains)))
+
+    def _domain_numbers(self, part: Part) -> NDArray[np.int32]:
+        """For each of the shard's domains, its index in `domains`."""
+        numbers = {name: number for number, name in enumerate(self.domains)}
+        names = read_json(part.stem.with_suffix(".json"))["domains"]
+        return np.array([numbers.get(name, -1) for name in names], np.int32)
 
     def read(
         self, part_number: int, rows: NDArray[np.int64], columns: Sequence[str] | None = None
@@ -137,10 +173,16 @@ def _read(
 
 
 def index_corpus(
-    spec: CorpusSpec, executor: Executor, *, tokenizer: str = defaults.TOKENIZER, avoid: Sequence[str] = ()
+    spec: CorpusSpec,
+    executor: Executor,
+    *,
+    tokenizer: str = defaults.TOKENIZER,
+    avoid: Sequence[str] = (),
+    dedup: str = "off",
 ) -> CorpusIndex:
-    """Index the shards that the cache lacks. Documents that share a long n-gram with `avoid` are left out."""
-    jobs = _scan_jobs(spec, tokenizer, avoid)
+    """Index the shards that the cache lacks. Documents that overlap `avoid` are left out, and then duplicates."""
+    scanned = replace(spec, quality=_stored_criteria(spec))
+    jobs = _scan_jobs(scanned, tokenizer, avoid)
     waiting = [job for job in jobs if not job.done]
     if waiting and (ngrams := waiting[0].ngrams) and not holds_array(ngrams):
         save_hashes(ngrams, hash_benchmark(avoid))
@@ -154,10 +196,41 @@ def index_corpus(
                 advance(job.shard.size or 1)
             summaries.append(read_json(job.summary_file))
             if len(summaries) == min(_SHARDS_TO_FIND_A_COLUMN, len(jobs)):
-                _check_columns(spec, summaries)
+                _check_columns(scanned, summaries)
     index = _merge(spec, tokenizer, jobs, summaries)
+    if dedup != "off" or scanned != spec:
+        index = _with_copies(index, find_copies(index, executor, near=dedup == "near"), dedup)
     _log_summary(index)
     return index
+
+
+def _stored_criteria(spec: CorpusSpec) -> tuple[Criterion, ...]:
+    """The number of copies depends on the whole corpus, so it is in no shard's cache."""
+    return tuple(criterion for criterion in spec.quality if criterion.column != COPIES)
+
+
+def _for_all_criteria(spec: CorpusSpec, totals: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Totals [domains, 2 + stored criteria], with a column of zeros for the number of copies: it is never missing."""
+    full = np.zeros((len(totals), 2 + len(spec.quality)), np.int64)
+    full[:, [True, True, *(criterion.column != COPIES for criterion in spec.quality)]] = totals
+    return full
+
+
+def _with_copies(index: CorpusIndex, copies: Copies, dedup: str) -> CorpusIndex:
+    documents, tokens, *missing = copies.dropped.T * (dedup != "off")
+    left = index.domain_documents > documents
+    return replace(
+        index,
+        fingerprint=fingerprint(copies.folder.name, dedup),
+        domains=tuple(compress(index.domains, left)),
+        domain_documents=(index.domain_documents - documents)[left],
+        domain_tokens=(index.domain_tokens - tokens)[left],
+        missing_scores=index.missing_scores - np.array([count.sum() for count in missing], np.int64),
+        dedup=dedup,
+        duplicate_documents=int(documents.sum()),
+        copies=copies,
+        with_duplicates=replace(index, copies=copies),
+    )
 
 
 def _scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
@@ -197,7 +270,7 @@ def _check_columns(spec: CorpusSpec, summaries: list[dict[str, Any]]) -> None:
 
 
 def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]) -> CorpusIndex:
-    totals: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(2 + len(spec.quality), np.int64))
+    totals: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(2 + len(_stored_criteria(spec)), np.int64))
     parts, alike, contaminated = [], Counter[str](), 0
     for job, summary in zip(jobs, summaries, strict=True):
         counts, overlaps = np.array(summary["totals"], np.int64), None
@@ -219,7 +292,7 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
     if not domains:
         fault = "overlaps the validation set. Choose another set" if contaminated else "is empty. Check --text"
         raise QuadmixError(f"Nothing is left to select from {spec.shards[0]} onward: every document {fault}.")
-    documents, tokens, *missing = np.array([totals[name] for name in domains]).T.copy()
+    documents, tokens, *missing = _for_all_criteria(spec, np.array([totals[name] for name in domains])).T.copy()
     return CorpusIndex(
         spec=spec,
         tokenizer=tokenizer,
@@ -240,6 +313,10 @@ def _log_summary(index: CorpusIndex) -> None:
         log.info("Left out for having no text: %s documents.", f"{index.empty_documents:,}")
     if index.contaminated_documents:
         log.info("Left out for quoting the target: %s documents.", f"{index.contaminated_documents:,}")
+    if index.duplicate_documents and index.with_duplicates:
+        log.info("Left out as copies (--dedup %s): %s documents.", index.dedup, f"{index.duplicate_documents:,}")
+        if gone := sorted({*index.with_duplicates.domains} - {*index.domains}):
+            log.warning("Nothing is left of these domains, whose documents all occur in others: %s.", listed(gone))
     for name, count in zip(index.criteria, index.missing_scores, strict=True):
         if count:
             log.info("Score %r is missing, and so counts as worst, in %s documents.", name, f"{count:,}")

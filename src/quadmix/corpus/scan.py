@@ -1,13 +1,13 @@
 """Index one shard: read and tokenise it once, in batches, and cache what selection needs.
 
-KEY.arrow has a batch per part, with each document's domain, token count and scores. KEY.json has the shard's schema,
-domains, totals and parts. KEY.AVOID.json lists the documents that overlap one validation set, so a new set costs
-another read but no tokenising.
+KEY.arrow has a batch per part, with each document's domain, token count, scores and hash. KEY.json has the shard's
+schema, domains, totals and parts. KEY.AVOID.json lists the documents that overlap one validation set, so a new set
+costs another read but no tokenising.
 """
 
 import base64
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from quadmix.corpus.duplicates.hashes import text_hashes
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import CorpusSpec
@@ -32,7 +33,7 @@ from quadmix.io.tables.files import Shard
 from quadmix.overlap.matching import load_hashes, overlapping
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 3  # part of every key, so files of another version are never opened
+VERSION = 4  # part of every key, so files of another version are never opened
 MISSING_DOMAIN = "(missing)"
 ONLY_DOMAIN = "all"
 PART_DOCUMENTS = 1 << 18
@@ -87,10 +88,12 @@ def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedintege
     return load_tokenizer(tokenizer).encode(ak.Array(strings))
 
 
-def load_part(file: Path, number: int) -> pa.RecordBatch:
+def load_part(file: Path, number: int, fields: int) -> list[NDArray[Any]]:
+    """The first `fields` of: domain, tokens, each score, and the two halves of the text's hash."""
+    options = pa.ipc.IpcReadOptions(use_threads=False, included_fields=list(range(fields)))
     try:
         with pa.OSFile(str(file)) as stream:
-            return pa.ipc.open_file(stream, options=pa.ipc.IpcReadOptions(use_threads=False)).get_batch(number)
+            return [column.to_numpy() for column in pa.ipc.open_file(stream, options=options).get_batch(number)]
     except (OSError, pa.ArrowException) as error:
         raise QuadmixError(f"The cached index {file} cannot be read ({error}). Delete it and run again.") from None
 
@@ -110,17 +113,17 @@ def scan_shard(job: ScanJob) -> None:
         for column in own:
             columns.check_spelling(item[1], column, path)
         texts = columns.texts_of(item[1], layout.text, path)
-        tokens = np.diff(tokenize(texts, job.tokenizer)[1]) if indexing else None
-        return *item, texts, tokens, np.flatnonzero(overlapping(texts, ngrams)) if ngrams else None
+        measured = (np.diff(tokenize(texts, job.tokenizer)[1]), text_hashes(texts)) if indexing else None
+        return *item, texts, measured, np.flatnonzero(overlapping(texts, ngrams)) if ngrams else None
 
     row = 0
     overlaps: list[tuple[int, str | None]] = []
     with ExitStack() as stack:
         if indexing:
             writer = _PartWriter(job, declared, stack.enter_context(atomic(job.documents_file)), stack)
-        for mark, batch, texts, tokens, hits in threaded_map(process, read_all(request), job.threads):
+        for mark, batch, texts, measured, hits in threaded_map(process, read_all(request), job.threads):
             if indexing:
-                writer.add(mark, row, batch, texts, tokens)
+                writer.add(mark, row, batch, texts, *measured)
             if hits is not None and len(hits):
                 ids = [None if name is None else str(name) for name in columns.get(batch, "id").take(hits).to_pylist()]
                 overlaps += zip((row + hits).tolist(), ids, strict=True)
@@ -135,9 +138,9 @@ def scan_shard(job: ScanJob) -> None:
         )
 
 
-def _totals(batch: pa.RecordBatch, domains: int) -> NDArray[np.int64]:
+def totals_by_domain(fields: Sequence[NDArray[Any]], domains: int) -> NDArray[np.int64]:
     """[domains, 2 + criteria]: the documents that have text, their tokens and their missing scores."""
-    domain, tokens, *scores = (column.to_numpy() for column in batch.columns)
+    domain, tokens, *scores = fields
     weights = [tokens > 0, tokens, *(np.isnan(score) & (tokens > 0) for score in scores)]
     return np.stack([np.bincount(domain, weight, domains) for weight in weights], axis=1).astype(np.int64)
 
@@ -147,7 +150,8 @@ def _totals_of_rows(job: ScanJob, rows: list[int]) -> NDArray[np.int64]:
     totals = np.zeros((len(summary["domains"]), 2 + len(job.layout.quality)), np.int64)
     for number, part in enumerate(summary["parts"]):
         if len(inside := chosen[(chosen >= part["start"]) & (chosen < part["stop"])]):
-            totals += _totals(load_part(job.documents_file, number).take(inside - part["start"]), len(totals))
+            fields = load_part(job.documents_file, number, totals.shape[1])
+            totals += totals_by_domain([field[inside - part["start"]] for field in fields], len(totals))
     return totals
 
 
@@ -165,15 +169,24 @@ class _PartWriter:
         self._schema = pa.schema([]) if declared is None else declared
         self._sides = {column: SideColumn(column, side) for column, side in job.sides.items()}
         scores = {f"score{number}": pa.float64() for number in range(len(job.layout.quality))}
-        self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores})
+        hashes = {"hash0": pa.uint64(), "hash1": pa.uint64()}
+        self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores, **hashes})
         self._file = stack.enter_context(pa.ipc.new_file(str(file), self._fields))
         self._domains: dict[str, int] = {}
-        self._totals = np.zeros((0, len(self._fields)), np.int64)
+        self._totals = np.zeros((0, 2 + len(scores)), np.int64)
         self._identity = hashlib.blake2b(digest_size=8)
         self._parts: list[dict[str, Any]] = []
         self._pending: list[pa.RecordBatch] = []
 
-    def add(self, mark: Mark, row: int, batch: pa.RecordBatch, texts: pa.Array, tokens: NDArray[np.int64]) -> None:
+    def add(
+        self,
+        mark: Mark,
+        row: int,
+        batch: pa.RecordBatch,
+        texts: pa.Array,
+        tokens: NDArray[np.int64],
+        hashes: NDArray[np.uint64],
+    ) -> None:
         if self._declared is None:
             self._schema = schemas.merge([self._schema, schemas.observed(batch)])
         for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
@@ -192,7 +205,8 @@ class _PartWriter:
         else:
             domain = convert(self._layout.domain, self._number_domains)
         scores = [convert(score.column, columns.to_numbers).clip(-_LARGEST, _LARGEST) for score in self._layout.quality]
-        self._append(mark, row, pa.record_batch([domain, tokens.astype(np.int32), *scores], self._fields), texts.nbytes)
+        fields = [domain, tokens.astype(np.int32), *scores, *hashes]
+        self._append(mark, row, pa.record_batch(fields, self._fields), texts.nbytes)
 
     def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:
         encoded = pc.dictionary_encode(columns.to_labels(values, where), null_encoding="encode")
@@ -224,7 +238,7 @@ class _PartWriter:
         if self._pending:
             batch, self._pending = pa.concat_batches(self._pending), []
             self._file.write_batch(batch)
-            totals = _totals(batch, len(self._domains))
+            totals = totals_by_domain([column.to_numpy() for column in batch.columns[:-2]], len(self._domains))
             totals[: len(self._totals)] += self._totals
             self._totals = totals
 

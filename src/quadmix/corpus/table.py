@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+COPIES = "@copies"  # the built-in score: how many times a document occurs in the corpus
+
 
 @dataclass(frozen=True)
 class DocumentTable:
@@ -15,6 +17,7 @@ class DocumentTable:
     row: NDArray[np.int64]  # [documents], the row number in its shard
     domains: tuple[str, ...]
     criteria: tuple[str, ...]
+    absent: NDArray[np.bool_] | None = None  # [documents, criteria]: its source has no such score. None if all have
 
     def __len__(self) -> int:
         return len(self.domain)

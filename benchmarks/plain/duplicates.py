@@ -1,0 +1,38 @@
+"""Duplicates with Python's dictionaries and sets, and with datatrove."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+
+def exact(texts: Sequence[str], missing_scores: Sequence[int]) -> dict[int, int]:
+    """The rows that stay, in order, each with its number of copies."""
+    rows = defaultdict(list)
+    for row, text in enumerate(texts):
+        if text:
+            rows[text].append(row)
+    return dict(sorted((min(copies, key=missing_scores.__getitem__), len(copies)) for copies in rows.values()))
+
+
+def jaccard(one: Sequence[str], other: Sequence[str]) -> float:
+    """Of the 5-grams of two lists of words."""
+    a, b = ({tuple(words[start : start + 5]) for start in range(len(words) - 4)} for words in (one, other))
+    return len(a & b) / len(a | b)
+
+
+def with_datatrove(corpus: Path, work: Path) -> None:
+    """Its signature, bucket and cluster stages, in this process. Words end at spaces, its fastest way to find them."""
+    from datatrove.pipeline.dedup import minhash
+    from datatrove.pipeline.readers import ParquetReader
+    from datatrove.utils.logging import logger
+    from datatrove.utils.word_tokenizers import WhitespaceTokenizer
+
+    class AtSpaces(WhitespaceTokenizer):
+        word_tokenize = staticmethod(str.split)
+
+    logger.disable("datatrove")
+    signatures, pairs, clusters = (str(work / name) for name in ("signatures", "pairs", "clusters"))
+    minhash.MinhashDedupSignature(signatures, language=AtSpaces()).run(ParquetReader(str(corpus)).run())
+    for bucket in range(buckets := minhash.MinhashConfig().num_buckets):
+        minhash.MinhashDedupBuckets(signatures, pairs).run(rank=bucket, world_size=buckets)
+    minhash.MinhashDedupCluster(pairs, clusters).run()

@@ -1,0 +1,1 @@
+"""Finding identical and near-identical documents across a whole corpus, in bounded memory."""
