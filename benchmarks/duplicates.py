@@ -82,7 +82,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
     (scratch / "one").mkdir()
     shutil.copy(shard, scratch / "one")
     baseline = pq.read_table(shard)["text"].nbytes / 1e6
-    baseline /= cpu_seconds(lambda: plain.with_datatrove(scratch / "one", scratch / "datatrove"))
+    baseline /= plain.with_datatrove(scratch / "one", scratch / "datatrove")
 
     short = write_corpus(data, scratch / "short", SHARDS[1])
     corpora = {

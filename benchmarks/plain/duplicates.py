@@ -1,5 +1,6 @@
 """Duplicates with Python's dictionaries and sets, and with datatrove."""
 
+import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,19 +21,24 @@ def jaccard(one: Sequence[str], other: Sequence[str]) -> float:
     return len(a & b) / len(a | b)
 
 
-def with_datatrove(corpus: Path, work: Path) -> None:
-    """Its signature, bucket and cluster stages, in this process. Words end at spaces, its fastest way to find them."""
+def with_datatrove(corpus: Path, work: Path) -> float:
+    """CPU seconds of its signature, bucket and cluster stages. Words end at spaces, which is faster than its default."""
     from datatrove.pipeline.dedup import minhash
     from datatrove.pipeline.readers import ParquetReader
     from datatrove.utils.logging import logger
     from datatrove.utils.word_tokenizers import WhitespaceTokenizer
+    from xxhash import xxh64_intdigest
 
     class AtSpaces(WhitespaceTokenizer):
         word_tokenize = staticmethod(str.split)
 
     logger.disable("datatrove")
+    start = time.process_time()
     signatures, pairs, clusters = (str(work / name) for name in ("signatures", "pairs", "clusters"))
-    minhash.MinhashDedupSignature(signatures, language=AtSpaces()).run(ParquetReader(str(corpus)).run())
+    first = minhash.MinhashDedupSignature(signatures, language=AtSpaces())
+    first._hash_func = lambda ngram: xxh64_intdigest(ngram.encode())  # its own passes a str, which xxhash 4 refuses
+    first.run(ParquetReader(str(corpus)).run())
     for bucket in range(buckets := minhash.MinhashConfig().num_buckets):
         minhash.MinhashDedupBuckets(signatures, pairs).run(rank=bucket, world_size=buckets)
     minhash.MinhashDedupCluster(pairs, clusters).run()
+    return time.process_time() - start
