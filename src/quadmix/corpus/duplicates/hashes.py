@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from quadmix.base.arrays import text_buffers
 from quadmix.base.hashing import document_keys, mix
-from quadmix.overlap.hashes import stretches
-from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_symbols, room, split
+from quadmix.overlap.hashes import ngrams
+from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_symbols, max_tokens, split_words
 
 Signatures = NDArray[np.uint8]  # [texts, PERMUTATIONS]; all zero for a text that is too short to have an n-gram
 
@@ -66,7 +66,7 @@ def _avalanche(value: np.uint64) -> np.uint64:
 def signatures(texts: pa.Array) -> Signatures:
     """Words are read as for decontamination: in any script, whatever their case, spacing and punctuation."""
     data, offsets = text_buffers(texts)
-    scratch = np.empty((2, room(int(np.diff(offsets).max(initial=0)))), np.uint64)
+    scratch = np.empty((2, max_tokens(int(np.diff(offsets).max(initial=0)))), np.uint64)
     return _minhash(data, offsets, alphabet(), scratch)
 
 
@@ -74,11 +74,11 @@ def signatures(texts: pa.Array) -> Signatures:
 def _minhash(data: NDArray[np.uint8], offsets: NDArray[np.int64], alphabet: Alphabet, scratch: Hashes) -> Signatures:
     result, least = np.zeros((len(offsets) - 1, PERMUTATIONS), np.uint8), np.empty(PERMUTATIONS, np.uint32)
     for text in range(len(result)):
-        count = split(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])
-        ngrams = stretches(drop_symbols(scratch[0, :count]), WORDS, scratch[1])
-        if len(ngrams):
+        count = split_words(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])
+        found = ngrams(drop_symbols(scratch[0, :count]), WORDS, scratch[1])
+        if len(found):
             least[:] = 0xFFFFFFFF
-            for ngram in ngrams:
+            for ngram in found:
                 low, high = np.uint32(ngram), np.uint32(ngram >> np.uint64(32))
                 for k in range(PERMUTATIONS):
                     least[k] = min(least[k], np.uint32(_MULTIPLIERS[k] * low + high))
