@@ -1,22 +1,46 @@
-"""gpt2's answers to the first items of every CORE task, by the plain loop."""
+"""gpt2's answers to the first items of every CORE task, by the evaluator and by the plain loop."""
 
 import json
-import sys
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM
 
+from benchmarks.harness import Row
 from benchmarks.plain import evaluation as plain
+from quadmix.evaluate.jobs import answer_tasks
+from quadmix.evaluate.models import describe_model
+from quadmix.evaluate.tasks import tasks_of_bundle
+from quadmix.execution import open_executor
 
 MODEL, CONTEXT, ITEMS = "openai-community/gpt2", 1024, 30
+
+
+def measure(data: Path, scratch: Path) -> list[Row]:
+    expected, tasks = plain_answers(data / "eval_bundle", scratch), tasks_of_bundle(data / "eval_bundle", cap=ITEMS)
+    with open_executor() as executor:
+        [answers] = answer_tasks([describe_model(MODEL, None)], tasks, executor, "cpu")
+    found = {task.name: each for task, each in zip(tasks, answers, strict=True)}
+    leads, gaps = [], []
+    for answer in expected:
+        ours, index, losses = found[answer["task"]], answer["index"], answer["losses"]
+        gaps.append(np.abs(ours.losses[index, : len(losses)] - losses))
+        if ours.correct[index] != answer["correct"]:
+            leads.append(answer["lead"])
+    note = f"of {len(expected)}" + (f", each within {max(leads):.0e} nats of a tie" if leads else "")
+    return [
+        Row("Answers of gpt2 that differ from the plain loop's", len(leads), "items", note=note),
+        Row("Largest difference in an option's loss", float(np.nanmax(np.concatenate(gaps))), "nats"),
+    ]
 
 
 def plain_answers(bundle: Path, folder: Path) -> list[dict[str, Any]]:
     """An hour's work for one core. Each answer is appended to a file in `folder`, so a second call resumes."""
     file = folder / "answers.jsonl"
+    folder.mkdir(parents=True, exist_ok=True)
     file.touch()
     found = [json.loads(line) for line in file.read_text().splitlines()]
     done = {(answer["task"], answer["index"]) for answer in found}
@@ -30,7 +54,3 @@ def plain_answers(bundle: Path, folder: Path) -> list[dict[str, Any]]:
         with file.open("a") as out:
             print(json.dumps(found[-1]), file=out)
     return found
-
-
-if __name__ == "__main__":
-    plain_answers(Path(sys.argv[1]), Path(sys.argv[2]))

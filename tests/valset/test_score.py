@@ -13,7 +13,8 @@ from benchmarks.plain import valset as plain
 from quadmix import build_valset, score
 from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
-from quadmix.evaluate.huggingface import TREE_ARCHITECTURES, OutsideModel
+from quadmix.evaluate.huggingface import OutsideModel
+from quadmix.evaluate.packed import ARCHITECTURES
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 from quadmix.valset.load import load_valset
@@ -97,7 +98,7 @@ def test_pythia_on_copa_and_winograd(shared_data, tokenizer):
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [
-        *((kind, {}) for kind in sorted(TREE_ARCHITECTURES)),
+        *((kind, {}) for kind in sorted(ARCHITECTURES)),
         ("mistral", {"sliding_window": 8}),
         ("gemma2", {"head_dim": 8, "final_logit_softcapping": 2.0}),  # caps its logits
         ("cohere", {"logit_scale": 0.3}),  # scales them

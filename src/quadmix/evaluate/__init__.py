@@ -1,1 +1,1 @@
-"""Scoring a model on a validation set."""
+"""Measuring a model: its loss on a validation set, and its accuracy on CORE or on the user's questions."""

@@ -1,6 +1,8 @@
 """The loss of any Hugging Face causal model on a validation set. No code that comes with a model is run."""
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,15 +12,13 @@ from torch import Tensor
 from quadmix.base.extras import import_transformers
 from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
-from quadmix.evaluate.prefixes import Forest, grow_forest
-from quadmix.proxy.head import exact_losses
+from quadmix.evaluate.packed import PackedPass, can_pack
+from quadmix.evaluate.prefixes import grow_forest
+from quadmix.proxy.head import TokenScores, score_outputs
 from quadmix.valset.valset import ValSet
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
-# These take positions and an attention mask exactly as given, so documents can share the prefix they have in common.
-TREE_ARCHITECTURES = frozenset({"gpt2", "gpt_neox", "llama", "mistral", "olmo", "olmo2", "qwen2", "qwen3"})
 _BATCH_NODES = {"cpu": 1024, "cuda": 8192}
-_HEAD_ROWS = 8192  # hidden states gathered before each pass over the vocabulary
 _NEVER_BRANCH = 1e30  # an attention cost at which every tree is one plain sequence
 
 
@@ -67,64 +67,42 @@ class OutsideModel:
             and torch.equal(logits.float(), planted[0].float())
         )
 
-    @torch.inference_mode()
-    def token_losses(self, valset: ValSet, advance: Callable[[float], None] | None = None) -> NDArray[np.float32]:
+    def token_losses(self, valset: ValSet) -> NDArray[np.float32]:
         """Nats at each scored token, in the set's order."""
+        return self.token_scores(valset, False, None).losses
+
+    @torch.inference_mode()
+    def token_scores(self, valset: ValSet, greedy: bool, advance: Callable[[float], None] | None) -> TokenScores:
         targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(self.device)
-        losses = np.empty(len(targets), np.float32)
-        waiting: list[tuple[NDArray[np.int64], Tensor]] = []
+        outputs = self._packed if can_pack(self.model, int(np.diff(valset.offsets).max())) else self._padded
+        head = (self.head.weight, self.head.bias) if self._head_is_last else None
+        return score_outputs(outputs(valset), head, targets, greedy, advance)
 
-        def flush() -> None:
-            places, outputs = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
-            if self._head_is_last:
-                found = exact_losses(outputs, self.head.weight, self.head.bias, targets[places])
-            else:
-                found = torch.nn.functional.cross_entropy(outputs.float(), targets[places], reduction="none")
-            losses[places] = found.cpu().numpy()
-            waiting.clear()
-
-        for places, outputs in self._outputs(valset):
-            waiting.append((places, outputs))
-            if not self._head_is_last or sum(len(part[0]) for part in waiting) >= _HEAD_ROWS:
-                flush()
-            if advance:
-                advance(len(places))
-        if waiting:
-            flush()
-        return losses
-
-    def _outputs(self, valset: ValSet) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
+    def _packed(self, valset: ValSet) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
         """Per batch: places among the scored tokens, and the final hidden state, or else the logits, for each."""
-        branching = self._can_branch(int(np.diff(valset.offsets).max()))
         # A layer does about 12 width² multiplications per token, and 2 width per query-key pair.
-        forest = grow_forest(valset, 1 / (3 * self.config.hidden_size) if branching else _NEVER_BRANCH)
-        by_node = np.argsort(forest.predictor, kind="stable")
-        bounds = np.searchsorted(forest.predictor[by_node], forest.roots)
+        forest = grow_forest(valset, 1 / (3 * self.config.hidden_size))
+        by_node, bounds = forest.predictions()
+        firsts = np.unique(forest.roots[:-1] // _BATCH_NODES[self.device], return_index=True)[1]
+        with PackedPass(self.model) as packed:
+            for first, stop in pairwise([*firsts, len(forest.roots) - 1]):
+                places = by_node[bounds[first] : bounds[stop]]
+                column = forest.predictor[places] - forest.roots[first]
+                yield places, self._forward(packed.inputs(forest, first, stop, column), np.zeros_like(column), column)
+
+    def _padded(self, valset: ValSet) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
+        """The same for any model, with one sequence per row. Those of a batch are of nearly one length."""
+        forest = grow_forest(valset, _NEVER_BRANCH)
+        by_node, bounds = forest.predictions()
         for trees in forest.batches(_BATCH_NODES[self.device]):
             places = np.concatenate([by_node[bounds[tree] : bounds[tree + 1]] for tree in trees])
             row = np.repeat(np.arange(len(trees)), bounds[trees + 1] - bounds[trees])
-            column = forest.predictor[places] - forest.roots[trees][row]
-            yield places, self._forward(self._inputs(forest, trees), row, column)
+            roots, sizes = forest.roots[trees, None], np.diff(forest.roots)[trees, None]
+            token = torch.from_numpy(forest.token[roots + np.minimum(np.arange(sizes.max()), sizes - 1)])
+            column = forest.predictor[places] - roots[row, 0]
+            yield places, self._forward({"input_ids": token.to(self.device)}, row, column)
 
-    def _can_branch(self, longest: int) -> bool:
-        window = getattr(self.config, "sliding_window", None)
-        rope = (getattr(self.config, "rope_parameters", None) or {}).get("rope_type")
-        known = self.model.config.model_type in TREE_ARCHITECTURES and self.config._attn_implementation == "sdpa"
-        return known and longest <= (window or longest) and rope not in ("dynamic", "longrope")
-
-    def _inputs(self, forest: Forest, trees: NDArray[np.int64]) -> dict[str, Tensor]:
-        """One tree per row. Trees of a batch are of nearly one size, and no real node sees the few that pad a row."""
-        roots, sizes = forest.roots[trees, None], np.diff(forest.roots)[trees, None]
-        place = np.arange(sizes.max())
-        nodes = roots + np.minimum(place, sizes - 1)
-        inputs = {"input_ids": forest.token[nodes]}
-        end = forest.end[nodes] - roots
-        if (end < sizes).any():  # some tree branches
-            visible = (place <= place[:, None]) & (place[:, None] < end[:, None, :]) | (place == place[:, None])
-            inputs |= {"position_ids": forest.depth[nodes], "attention_mask": visible[:, None]}
-        return {name: torch.from_numpy(array).to(self.device) for name, array in inputs.items()}
-
-    def _forward(self, inputs: dict[str, Tensor], row: NDArray[np.int64], column: NDArray[np.int64]) -> Tensor:
+    def _forward(self, inputs: dict[str, Any], row: NDArray[np.int64], column: NDArray[np.int64]) -> Tensor:
         if not self._head_takes_any_rows:
             return self._logits(**inputs)[row, column]
         hidden: list[Tensor] = []
@@ -138,5 +116,5 @@ class OutsideModel:
             logits = self._logits(**inputs)
         return hidden[0] if self._head_is_last else logits[0]
 
-    def _logits(self, **inputs: Tensor) -> Tensor:
+    def _logits(self, **inputs: Any) -> Tensor:
         return self.model(**inputs, use_cache=False).logits

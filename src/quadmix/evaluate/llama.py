@@ -10,45 +10,34 @@ from torch import Tensor
 
 from quadmix.evaluate.prefixes import Forest, grow_forest
 from quadmix.proxy.arithmetic import attend
-from quadmix.proxy.head import exact_losses
+from quadmix.proxy.head import TokenScores, score_outputs
 from quadmix.proxy.model import Block, Llama, rotate
 from quadmix.valset.valset import ValSet
 
 _BATCH_NODES = {"cpu": 2048, "cuda": 65_536}
 _QUERY_BLOCK = {"cpu": 128, "cuda": 2048}  # a block skips the keys that come after it
-_HEAD_ROWS = 16_384  # hidden states gathered before each pass over the vocabulary
 
 
-@torch.inference_mode()
 def token_losses(
     model: Llama, valset: ValSet, device: str = "cpu", advance: Callable[[float], None] | None = None
 ) -> NDArray[np.float32]:
     """Nats at each scored token, in the set's order."""
+    return token_scores(model, device, valset, False, advance).losses
+
+
+@torch.inference_mode()
+def token_scores(
+    model: Llama, device: str, valset: ValSet, greedy: bool, advance: Callable[[float], None] | None
+) -> TokenScores:
     forest = grow_forest(valset, model.to(device).shape.attention_cost)
     targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(device)
-    losses = np.empty(len(targets), np.float32)
-    waiting: list[tuple[NDArray[np.int64], Tensor]] = []
-
-    def flush() -> None:
-        places, hidden = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
-        losses[places] = exact_losses(hidden, model.head, None, targets[places]).cpu().numpy()
-        waiting.clear()
-        if advance:
-            advance(len(places))
-
-    for part in _hidden_states(model, forest, device):
-        if sum(len(places) for places, _ in waiting) >= _HEAD_ROWS:
-            flush()
-        waiting.append(part)
-    flush()
-    return losses
+    return score_outputs(_hidden_states(model, forest, device), (model.head, None), targets, greedy, advance)
 
 
 def _hidden_states(model: Llama, forest: Forest, device: str) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
     """Per batch of trees: places among the scored tokens, and the final hidden state that predicts each."""
     turns = model.turns(int(forest.depth.max()) + 1)
-    by_node = np.argsort(forest.predictor, kind="stable")
-    bounds = np.searchsorted(forest.predictor[by_node], forest.roots)
+    by_node, bounds = forest.predictions()
     for trees in forest.batches(_BATCH_NODES[device]):
         roots = forest.roots[trees, None]
         nodes, _ = _rows(forest.roots[trees], forest.roots[trees + 1])

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +15,11 @@ from quadmix.base.progress import log, progress
 from quadmix.config import defaults
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.huggingface import OutsideModel
-from quadmix.evaluate.llama import token_losses
-from quadmix.io.storage import read_json
+from quadmix.evaluate.llama import token_scores
+from quadmix.io.storage import fingerprint, read_json
 from quadmix.proxy.checkpoint import checkpoint_tokenizer, load_checkpoint
+from quadmix.proxy.head import TokenScores
+from quadmix.proxy.model import Llama
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.valset import ValSet, offsets_of
 
@@ -40,7 +44,7 @@ class NamedModel:
 
 def describe_model(name: str, tokenizer: str | None) -> NamedModel:
     """`tokenizer` serves a model whose own is absent or cannot be loaded."""
-    config = _config(name)
+    config = read_json(_config_file(name))
     config = config.get("text_config") or config
     trained_with = checkpoint_tokenizer(Path(name)) if Path(name).is_dir() else None
     # A proxy has no table of positions, so it reads any length.
@@ -61,28 +65,57 @@ def describe_model(name: str, tokenizer: str | None) -> NamedModel:
     return NamedModel(name, own.name, context, () if trained_with else own.start_tokens)
 
 
+class Scorer:
+    """A model with its weights loaded."""
+
+    def __init__(self, model: NamedModel, device: str, dtype: str) -> None:
+        self.model = model
+        self.scores: Callable[[ValSet, bool, Callable[[float], None] | None], TokenScores]
+        if (llama := _own_llama(Path(model.name), dtype)) is not None:
+            self.vocabulary, self.scores = llama.shape.vocabulary, partial(token_scores, llama, device)
+        else:
+            outside = OutsideModel(model.name, device, dtype)
+            self.vocabulary, self.scores = outside.vocabulary, outside.token_scores
+
+    def __call__(
+        self, valset: ValSet, greedy: bool = False, advance: Callable[[float], None] | None = None
+    ) -> TokenScores:
+        """The documents are read as they are, with no start added. `greedy` asks for `likeliest` too."""
+        name = self.model.name
+        if valset.tokens.max() >= self.vocabulary:
+            raise QuadmixError(
+                f"{name} has {self.vocabulary:,} tokens, fewer than the tokenizer {self.model.tokenizer}. "
+                "Give --tokenizer the one that it was trained with."
+            )
+        scores = self.scores(valset, greedy, advance)
+        if not np.isfinite(scores.losses).all():
+            raise QuadmixError(f"{name} gives losses that are not finite. Check that its training did not diverge.")
+        return scores
+
+
 def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> NDArray[np.float32]:
     """Nats at each scored token, in the set's order."""
-    folder, valset = Path(model.name), _with_start(valset, model.start)
-    llama = (
-        load_checkpoint(folder) if folder.is_dir() and (dtype == "float32" or checkpoint_tokenizer(folder)) else None
-    )
-    score: Callable[[Callable[[float], None]], NDArray[np.float32]]
-    if llama is not None:
-        vocabulary, score = llama.shape.vocabulary, lambda advance: token_losses(llama, valset, device, advance)
-    else:
-        outside = OutsideModel(model.name, device, dtype)
-        vocabulary, score = outside.vocabulary, lambda advance: outside.token_losses(valset, advance)
-    if valset.tokens.max() >= vocabulary:
-        raise QuadmixError(
-            f"{model.name} has {vocabulary:,} tokens, fewer than the tokenizer {model.tokenizer}. "
-            "Give --tokenizer the one that it was trained with."
-        )
+    scorer = Scorer(model, device, dtype)
     with progress(f"Scoring {model.name}", int(valset.scored.sum())) as advance:
-        losses = score(advance)
-    if not np.isfinite(losses).all():
-        raise QuadmixError(f"{model.name} gives losses that are not finite. Check that its training did not diverge.")
-    return losses
+        return scorer(_with_start(valset, model.start), advance=advance).losses
+
+
+def model_version(name: str) -> str:
+    """Changes when the model's files do. The Hub's cache keeps each commit in a folder of its own."""
+    folder = _config_file(name).parent.resolve()
+    files = [*folder.glob("*.json"), *folder.glob("*.safetensors")] if Path(name).exists() else []
+    return fingerprint(folder, [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in sorted(files)])
+
+
+def _own_llama(folder: Path, dtype: str) -> Llama | None:
+    if not folder.is_dir():
+        return None
+    config = read_json(folder / "config.json")
+    # Our Llama copies grouped keys and values to every head, so transformers does less work on such a model.
+    grouped = config.get("num_key_value_heads") not in (None, config.get("num_attention_heads"))
+    if checkpoint_tokenizer(folder) or (dtype == "float32" and not (grouped and find_spec("transformers"))):
+        return load_checkpoint(folder)
+    return None
 
 
 def _with_start(valset: ValSet, start: tuple[int, ...]) -> ValSet:
@@ -100,15 +133,15 @@ def _with_start(valset: ValSet, start: tuple[int, ...]) -> ValSet:
     )
 
 
-def _config(name: str) -> dict[str, Any]:
+def _config_file(name: str) -> Path:
     if Path(name).exists():
         if not (Path(name) / "config.json").is_file():
             raise QuadmixError(f"{name} has no config.json. Give the model's folder, or a model on the Hub.")
-        return read_json(Path(name) / "config.json")
+        return Path(name) / "config.json"
     from huggingface_hub import hf_hub_download
 
     try:
-        return read_json(Path(hf_hub_download(name, "config.json")))
+        return Path(hf_hub_download(name, "config.json"))
     except Exception as error:  # the Hub's and the HTTP client's errors share no base
         raise QuadmixError(
             f"{name} is neither a folder nor a model on the Hub ({reason(error)}). Check the name."

@@ -24,6 +24,11 @@ class Forest:
     roots: NDArray[np.int64]  # [trees + 1], each tree's first node
     predictor: NDArray[np.int64]  # [scored tokens], the node whose output predicts each
 
+    def predictions(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The scored tokens in the order of their predictors, and the offsets [trees + 1] that divide them by tree."""
+        by_node = np.argsort(self.predictor, kind="stable")
+        return by_node, np.searchsorted(self.predictor[by_node], self.roots)
+
     def batches(self, nodes: int) -> Iterator[NDArray[np.int64]]:
         """Groups of trees of like size and with a like number of predictors, of about `nodes` nodes each."""
         sizes = np.diff(self.roots)

@@ -1,8 +1,12 @@
 """The output layer and its loss, in tiles, so that positions × vocabulary logits are never held."""
 
 import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.proxy.arithmetic import product
@@ -10,6 +14,53 @@ from quadmix.proxy.arithmetic import product
 # (rows, columns) of a tile of logits. On a CPU it stays in the core's own cache; on a GPU it fills the card.
 _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
 _TRAINING_TILE_ROWS = {"cpu": 1024, "cuda": 8192}
+_DENSE_ROWS = {"cpu": 256, "cuda": 2048}  # of whole logits at once; for so few, centring the weights would not pay
+_GATHERED_ROWS = 16_384  # hidden states, before each pass over the vocabulary
+
+
+class TokenScores(NamedTuple):
+    """One entry per scored token, in the set's order."""
+
+    losses: NDArray[np.float32]  # nats
+    likeliest: NDArray[np.bool_] | None  # whether the model's first choice was the token; None unless asked for
+
+
+def score_outputs(
+    outputs: Iterable[tuple[NDArray[np.int64], Tensor]],
+    head: tuple[Tensor, Tensor | None] | None,
+    targets: Tensor,
+    greedy: bool,
+    advance: Callable[[float], None] | None,
+) -> TokenScores:
+    """`outputs` gives indices into `targets`, each with a hidden state, or with logits if there is no `head`."""
+    losses, likeliest = np.empty(len(targets), np.float32), np.empty(len(targets), bool)
+    waiting: list[tuple[NDArray[np.int64], Tensor]] = []
+
+    def flush() -> None:
+        places, states = np.concatenate([part[0] for part in waiting]), torch.cat([part[1] for part in waiting])
+        waiting.clear()
+        rows = _DENSE_ROWS[states.device.type]
+        if head and not greedy and len(places) > rows:
+            losses[places] = exact_losses(states, *head, targets[places]).cpu().numpy()
+            return
+        weight, bias = (head[0].float(), head[1]) if head else (None, None)
+        for start in range(0, len(places), rows):
+            block, logits = places[start : start + rows], states[start : start + rows].float()
+            logits = logits if weight is None else product(logits, weight)
+            logits = logits if bias is None else logits.add_(bias)
+            losses[block] = torch.nn.functional.cross_entropy(logits, targets[block], reduction="none").cpu().numpy()
+            if greedy:
+                likeliest[block] = (logits.argmax(1) == targets[block]).cpu().numpy()
+
+    for part in outputs:
+        waiting.append(part)
+        if not head or sum(len(places) for places, _ in waiting) >= _GATHERED_ROWS:
+            flush()
+        if advance:
+            advance(len(part[0]))
+    if waiting:
+        flush()
+    return TokenScores(losses, likeliest if greedy else None)
 
 
 def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:

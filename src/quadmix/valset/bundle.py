@@ -1,5 +1,6 @@
 """An eval bundle: `core.yaml`, which lists the tasks, and their files under `eval_data/`."""
 
+import csv
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -35,13 +36,23 @@ class BundleTask(NamedTuple):
     file: Traversable
     extractor: items.Extractor
     delimiter: str
+    shots: int  # solved examples before each question of an evaluation
 
 
 def bundle_tasks(path: Path) -> list[BundleTask]:
     """The tasks of a bundle's folder or zip file. Entries that share a file count once, under the first label."""
+    tasks: dict[str, BundleTask] = {}
+    for entry in bundle_entries(path):
+        tasks.setdefault(str(entry.file), entry)
+    if len({task.label for task in tasks.values()}) < len(tasks):
+        raise QuadmixError(f"{_root(path) / 'core.yaml'} gives one label to two files. Give each task its own label.")
+    return list(tasks.values())
+
+
+def bundle_entries(path: Path) -> list[BundleTask]:
     root = _root(path)
     listing = root / "core.yaml"
-    tasks: dict[str, BundleTask] = {}
+    entries = []
     try:
         for entry in yaml.safe_load(listing.read_text(encoding="utf-8-sig"))["icl_tasks"]:
             label, uri, kind = str(entry["label"]), PurePosixPath(entry["dataset_uri"]), entry["icl_task_type"]
@@ -52,16 +63,29 @@ def bundle_tasks(path: Path) -> list[BundleTask]:
                 raise QuadmixError(f"{file} is missing. Restore it, or remove the task {label} from {listing}.")
             category = CORE_CATEGORIES.get(label) or uri.parent.name.replace("_", " ").capitalize() or label
             delimiter = entry.get("continuation_delimiter")
-            task = BundleTask(label, category, file, _EXTRACTORS[kind], " " if delimiter is None else str(delimiter))
-            tasks.setdefault(str(uri), task)
-    except (yaml.YAMLError, UnicodeError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
+            delimiter = " " if delimiter is None else str(delimiter)
+            shots = entry.get("num_fewshot") or 0
+            shots = max(int(shots[0] if isinstance(shots, list) else shots), 0)
+            entries.append(BundleTask(label, category, file, _EXTRACTORS[kind], delimiter, shots))
+    except (yaml.YAMLError, ValueError, KeyError, TypeError, zipfile.BadZipFile, zlib.error) as error:
         raise QuadmixError(
             f"{listing} is not a list of tasks ({' '.join(str(error).split())}). It must be UTF-8 YAML with "
             "icl_tasks, each with label, dataset_uri and icl_task_type."
         ) from None
-    if len({task.label for task in tasks.values()}) < len(tasks):
-        raise QuadmixError(f"{listing} gives one label to two files. Give each task its own label.")
-    return list(tasks.values())
+    return entries
+
+
+def bundle_baselines(path: Path) -> dict[str, float]:
+    """The accuracy, from 0 to 1, on which each task is centred, as far as the bundle gives it."""
+    file = _root(path) / "eval_meta_data.csv"
+    try:
+        rows = csv.DictReader(file.read_text(encoding="utf-8-sig").splitlines(True) if file.is_file() else [])
+        baselines = {row["Eval Task"]: float(row["Random baseline"]) / 100 for row in rows if row["Random baseline"]}
+        if all(0 <= baseline < 1 for baseline in baselines.values()):
+            return baselines
+    except (csv.Error, ValueError, KeyError, zipfile.BadZipFile, zlib.error):
+        pass
+    raise QuadmixError(f"{file} cannot be read. It needs the columns Eval Task and Random baseline, in percent.")
 
 
 def bundle_items(tasks: list[BundleTask]) -> Iterator[items.Item]:

@@ -1,0 +1,59 @@
+"""Faster forward functions for some modules of Hugging Face models. They give the same values, up to rounding."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import gelu
+
+from quadmix.evaluate import kernels
+from quadmix.evaluate.simd import LANES
+from quadmix.proxy.arithmetic import product
+
+_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3")  # whose norms and MLPs are the same code
+
+
+def suits_kernels(tensor: Tensor) -> bool:
+    """`kernels` use one core, as a worker does. With several threads, PyTorch's own are faster."""
+    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.get_num_threads() == 1
+
+
+def faster_forward(module: Any) -> Callable[[Tensor], Tensor] | None:
+    kind = type(module).__name__
+    if kind == "NewGELUActivation":
+        return _gelu
+    weight = next(module.parameters(), None)
+    if weight is None or not weight.is_cpu or weight.dtype != torch.float32:
+        return None
+    if kind in ("Linear", "Conv1D"):
+        return partial(_linear, weight.T if kind == "Conv1D" else weight, module.bias)
+    if not suits_kernels(weight):
+        return None
+    if kind.removesuffix("MLP") in _LLAMAS and module.config.hidden_act == "silu" and len(weight) >= LANES:
+        return partial(_gated_mlp, module)
+    return partial(_rms_norm, module) if kind.removesuffix("RMSNorm") in _LLAMAS else None
+
+
+def _linear(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
+    return product(rows, weight) if bias is None else product(rows, weight).add_(bias)
+
+
+def _gated_mlp(module: Any, rows: Tensor) -> Tensor:
+    gate, up = module.gate_proj(rows).contiguous(), module.up_proj(rows).contiguous()
+    return module.down_proj(torch.from_numpy(kernels.gated(gate.numpy(), up.numpy())))
+
+
+def _rms_norm(module: Any, rows: Tensor) -> Tensor:
+    matrix, weight = rows.flatten(0, -2).contiguous().numpy(), module.weight.detach().numpy()
+    return torch.from_numpy(kernels.rms_norm(matrix, weight, module.variance_epsilon)).view(rows.shape)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """GPT-2's GELU, in place. PyTorch's tanh is slow on a CPU, and (1 + tanh u) / 2 is 1 / (1 + exp(−2u))."""
+    if not (x.is_cpu and x.dtype == torch.float32):
+        return gelu(x, approximate="tanh")
+    slope = -2 * math.sqrt(2 / math.pi) * math.log2(math.e)
+    return x.div_(torch.addcmul(x.new_tensor(slope), x, x, value=0.044715 * slope).mul_(x).exp2_().add_(1))
