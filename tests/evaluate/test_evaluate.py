@@ -2,6 +2,7 @@ import json
 import os
 import random
 import shutil
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ import torch
 import transformers
 import yaml
 
+import quadmix
 from benchmarks.plain import evaluation as plain
 from quadmix import build_valset
 from quadmix.config.presets import Shape
@@ -220,6 +222,27 @@ def test_errors_go_by_passage_and_differences_are_paired():
     gaps = (ours - theirs) / 0.75
     paired = summarise([task], [answers(ours)], [answers(theirs)]).overall.centered
     assert paired == pytest.approx((gaps.mean(), gaps.std(ddof=1) / 40**0.5))
+
+
+def test_the_command_compares_models_on_held_out_items(monkeypatch, tmp_path, bundle, vocabulary, proxy):
+    monkeypatch.setattr("quadmix.api.eval.open_executor", lambda *_: nullcontext(InProcess()))
+    other = shutil.copytree(vocabulary[0], tmp_path / "other")
+    save_model(other, "gpt2")
+    mine = write_jsonl(tmp_path / "mine.jsonl", [{"context": "the dog", "continuation": "barked"}])
+    result = quadmix.eval([proxy.name, other], val_set=["core", mine], eval_bundle=bundle)
+    assert list(result.tasks) == [*ENTRIES, "mine"] and result.tasks["finish"].margin is None
+    assert result.core == pytest.approx(np.mean([task.centered for task in result.tasks.values()]))
+    assert result.differences[0].core == pytest.approx(result.models[1].core - result.core)
+    assert "Centred" in result._repr_html_() and json.dumps(result, allow_nan=False)
+
+    valset = load_valset(bundle, tokenizer=str(vocabulary[0]))
+    (tmp_path / "held_out_ids.json").write_text(json.dumps(valset.held_out_ids))
+    part = quadmix.eval(other, val_set=bundle, part="held-out", task="pick")
+    assert part == quadmix.eval(other, val_set=bundle, held_out_of=tmp_path, task="pick")
+    assert 0 < part.questions < result.tasks["pick"].questions
+    assert quadmix.eval(other, val_set=bundle, num_samples_per_task=2).questions == 2 * len(ENTRIES)
+    with pytest.raises(QuadmixError, match="no task 'pik'"):
+        quadmix.eval(other, val_set=bundle, task="pik")
 
 
 def test_mistakes_are_refused_with_their_cause(tmp_path, bundle, vocabulary):

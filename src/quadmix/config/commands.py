@@ -174,6 +174,17 @@ class ScoreConfig(Command, options.Seed, options.TargetScoring, ModelOptions, to
     DEFAULTS_FROM: ClassVar = {"val_set": "core", "tokenizer": "the model's own, which wins where it has one"}
 
 
+class EvalConfig(Command, options.Cluster, options.Seed, options.TargetCap, ModelOptions, topic="Target"):
+    """Measure models' accuracy: the CORE score, or on your own questions.
+
+    Run it again to resume.
+    """
+
+    held_out_of: Location | None = option(None, "Use the items that this run held out.", "RUN", is_path=options.exists)
+
+    DEFAULTS_FROM: ClassVar = ScoreConfig.DEFAULTS_FROM | {"num_samples_per_task": "all"}
+
+
 class RunTables(Options, kw_only=False):
     mixtures: Location = option("", "A run id and each domain's share, for each run.", "CSV", required=True)
     losses: Location = option("", "A run id and each loss, for each run.", "CSV", required=True)
@@ -198,5 +209,6 @@ COMMANDS: dict[str, tuple[str, type[Command]]] = {
     "valset build": ("build_valset", BuildValsetConfig),
     "valset info": ("valset_info", ValsetInfoConfig),
     "score": ("score", ScoreConfig),
+    "eval": ("eval", EvalConfig),
     "fit": ("fit", FitConfig),
 }

@@ -78,7 +78,7 @@ def tasks_of_bundle(
     return _some(tasks, path)
 
 
-def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None) -> list[Task]:
+def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None, cap: int | None = None) -> list[Task]:
     """A set's items, without examples. Those without a context are no questions, and are left out."""
     if ids is not None:
         wanted = set(ids)
@@ -96,7 +96,7 @@ def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None) -> list[Tas
         log.warning("%d items have no context to answer, and are left out.", len(valset) - len(questions))
     tasks = []
     for number, name in enumerate(valset.tasks):
-        if members := [at for at in np.flatnonzero(valset.task == number).tolist() if at in questions]:
+        if members := [at for at in np.flatnonzero(valset.task == number).tolist() if at in questions][: cap or None]:
             asked = [questions[at] for at in members]
             tasks.append(Task(name, _chance(asked), asked, valset.item_id[members].tolist(), valset.passage[members]))
     return _some(tasks, valset.metadata["source"])
@@ -152,6 +152,6 @@ def _some(tasks: list[Task], source: object) -> list[Task]:
     if not tasks:
         raise QuadmixError(
             f"{source} has no question to evaluate among the chosen items. Give items with a context and an answer, "
-            "or measure plain text with `quadmix score`."
+            "and with --held-out-of the run's own --val-set. Measure plain text with `quadmix score`."
         )
     return tasks

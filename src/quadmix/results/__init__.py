@@ -213,6 +213,34 @@ class ScoreResult(Result, Losses):
     differences: list[Losses]
 
 
+class Accuracy(Record):
+    questions: int
+    accuracy: float
+    accuracy_standard_error: float | None
+    centered: float
+    centered_standard_error: float | None
+    margin: float | None  # none for completions
+    margin_standard_error: float | None
+    share: float
+    share_standard_error: float | None
+
+
+class Accuracies(Accuracy):
+    """A model's means over tasks, or its difference from the `baseline` model."""
+
+    model: str
+    baseline: str
+    core: float
+    standard_error: float | None
+    tasks: dict[str, Accuracy]
+
+
+class EvalResult(Result, Accuracies):
+    part: str
+    models: list[Accuracies]
+    differences: list[Accuracies]
+
+
 class FitResult(Result):
     runs: int
     mixture: dict[str, float]

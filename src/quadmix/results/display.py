@@ -222,6 +222,19 @@ def _score(result: results.ScoreResult) -> Parts:
 
 
 @_parts.register
+def _eval(result: results.EvalResult) -> Parts:
+    def row(name: str, part: results.Accuracy, sign: str) -> list[str]:
+        keys = ("accuracy", "centered", "margin", "share")
+        return [name, f"{part.questions:,}", *(_estimate(part[k], part[f"{k}_standard_error"], sign) for k in keys)]
+
+    for each in (*result.models, *result.differences):
+        title, sign = (f"{each.model} less {each.baseline}", "+") if "baseline" in each else (each.model, "")
+        rows = [*(row(*task, sign) for task in each.tasks.items()), [""], row("Mean", each, sign)]
+        yield _table(title, ["Task", "Items", "Accuracy", "Centred", "Margin", "Share"], rows)
+    yield "± is one standard error. Higher is better. Over all of CORE's tasks, the centred mean is the CORE score."
+
+
+@_parts.register
 def _fit(result: results.FitResult) -> Parts:
     objective, best_run, nearest = result.objective, result.best_run, result.nearest_run
     fits = [
