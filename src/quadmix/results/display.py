@@ -224,8 +224,9 @@ def _score(result: results.ScoreResult) -> Parts:
 @_parts.register
 def _eval(result: results.EvalResult) -> Parts:
     def row(name: str, part: results.Accuracy, sign: str) -> list[str]:
-        keys = ("accuracy", "centered", "margin", "share")
-        return [name, f"{part.questions:,}", *(_estimate(part[k], part[f"{k}_standard_error"], sign) for k in keys)]
+        centered = _estimate(part.centered, part.centered_standard_error, sign)
+        margin = _estimate(part.margin, part.margin_standard_error, sign)
+        return [name, f"{part.questions:,}", f"{part.accuracy:{sign}.4f}", centered, margin, f"{part.share:{sign}.4f}"]
 
     for each in (*result.models, *result.differences):
         title, sign = (f"{each.model} less {each.baseline}", "+") if "baseline" in each else (each.model, "")
