@@ -15,9 +15,9 @@ from quadmix.errors import QuadmixError
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset import items
 from quadmix.valset.bundle import BundleTask, bundle_baselines, bundle_entries
-from quadmix.valset.draw import split_documents
 from quadmix.valset.encode import decode
 from quadmix.valset.rows import read_items
+from quadmix.valset.split import split_documents
 from quadmix.valset.valset import ValSet
 
 Kind = Literal["multiple_choice", "schema", "language_modeling"]
