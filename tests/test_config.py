@@ -149,7 +149,7 @@ def test_mypy_sees_keywords_and_fields_from_outside(tmp_path):
 @pytest.fixture(scope="module")
 def finished(tmp_path_factory):
     folder, random = tmp_path_factory.mktemp("config"), np.random.default_rng(0)
-    save(documents(300), folder / "corpus.parquet")
+    save(folder / "corpus.parquet", documents(300))
     (folder / "set.jsonl").write_text("".join(json.dumps({"text": sentence(random, 20)}) + "\n" for _ in range(40)))
     line = "run corpus.parquet -o run --domain source --quality score:low --val-set set.jsonl --tokens 3k --seed 4 "
     line += "--proxy tiny --proxies 2 --proxy-tokens 1k --verdict-seeds 3 --max-share 60% --format jsonl --workers 1"

@@ -94,7 +94,7 @@ def _command_parser(name: str) -> tuple[argparse.ArgumentParser, list[str]]:
                 group.add_argument(*names, action=action, metavar=option.metavar, help=text)
                 arguments += f"{option.short or flags[-1]} {option.metavar} " * option.required
         if topic == EVERYDAY:
-            group.add_argument("--json", action="store_true", help="Print one JSON object on stdout.")
+            group.add_argument("--json", action="store_true", default=None, help="Print one JSON object on stdout.")
             group.add_argument("-h", "--help", action="help", help="Show this help.")
     parser.usage = f"%(prog)s {arguments}[OPTIONS]"
     return parser, flags

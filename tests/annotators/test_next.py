@@ -7,6 +7,7 @@ import pytest
 
 import quadmix
 from benchmarks.studies.planted import write_planted
+from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from tests.corpus.samples import documents, save
 from tests.terminal import printed
@@ -27,10 +28,11 @@ def test_the_printed_command_searches_for_the_same_target(tmp_path, monkeypatch)
     ]
     given += ["--val-source", "local", "--eval-bundle", "it's here", "--domain", "my kind"]
     runs = []
-    monkeypatch.setattr(quadmix, "run", lambda **options: (runs.append(options), sys.exit())[0])
+    monkeypatch.setattr(quadmix, "run", lambda **options: (runs.append(vars(RunConfig.load(options))), sys.exit())[0])
     for words in (["a.jsonl", "-o", "one", *given], ["one", "-o", "two", "--domains", "0", "--prefix", "new_"]):
         shown = printed(["annotate", *words])
-        printed(shlex.split(shown.splitlines()[-1])[1:])
+        with pytest.raises(SystemExit):
+            printed(shlex.split(shown.splitlines()[-1])[1:])
         assert {name: runs[-1][name] for name in target} == target
         assert (runs[-1]["val_source"], str(runs[-1]["eval_bundle"])) == ("local", str(tmp_path / "it's here"))
         assert runs[-1]["domain"] == "my kind" and "target_similarity" in runs[-1]["quality"]
