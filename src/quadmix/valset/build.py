@@ -114,7 +114,7 @@ def _set_name(path: Path) -> str:
 def from_bundle(path: Path, spec: BuildSpec) -> ValSet:
     tasks = bundle_tasks(path)
     categories = {task.label: task.category for task in tasks}
-    valset = from_items(bundle_items(tasks), path, spec, BUNDLE_CAP, categories)
+    valset = from_items(bundle_items(tasks, sources=False), path, spec, BUNDLE_CAP, categories)
     if missing := [task.label for task in tasks if task.label not in valset.tasks]:
         log.warning("These tasks have no item to score, and are left out: %s.", ", ".join(missing))
     return valset.with_metadata(empty_tasks=missing)
@@ -127,7 +127,9 @@ def _from_files(files: list[Path], source: Path, spec: BuildSpec) -> ValSet:
     items = (
         item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
         for file in files
-        for item in rows.read_items(file, rows.stem(file.name), categories=categories, columns=spec.columns)
+        for item in rows.read_items(
+            file, rows.stem(file.name), categories=categories, columns=spec.columns, sources=False
+        )
     )
     valset = from_items(items, source, spec, FILE_CAP, categories)
     if spec.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:
@@ -140,7 +142,7 @@ def from_items(
 ) -> ValSet:
     """`cap` is the default, and `categories` may fill as `items` is read. A `sample` protects only what it draws."""
     cap = spec.cap_or(cap)
-    drawn = draw(items, cap, spec.seed, keep_source=sample)
+    drawn = draw(items, cap, spec.seed)
     metadata = {"name": _set_name(path), "source": str(path), "cap": cap, "seed": spec.seed}
     valset = encode(drawn, spec.tokenizer, CORE_CATEGORIES | dict(categories), metadata)
     valset = valset.with_metadata(assistant_turns=all(item.assistant_turn for item in drawn.items))

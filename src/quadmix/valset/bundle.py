@@ -88,9 +88,9 @@ def bundle_baselines(path: Path) -> dict[str, float]:
     raise QuadmixError(f"{file} cannot be read. It needs the columns Eval Task and Random baseline, in percent.")
 
 
-def bundle_items(tasks: list[BundleTask]) -> Iterator[items.Item]:
+def bundle_items(tasks: list[BundleTask], sources: bool = True) -> Iterator[items.Item]:
     for task in tasks:
-        yield from read_items(task.file, task.label, task.extractor, task.delimiter)
+        yield from read_items(task.file, task.label, task.extractor, task.delimiter, sources=sources)
 
 
 def bundle_files(path: Path) -> list[Path]:

@@ -26,7 +26,7 @@ class Drawn:
     held_out_ids: list[str] | None  # before the cap
 
 
-def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) -> Drawn:
+def draw(items: Iterable[Item], cap: int, seed: int) -> Drawn:
     """Up to `cap` items per task (0: all). All items are split, so that a side does not depend on the cap."""
     tasks: dict[str, _Reservoir] = {}
     ids: list[str] = []
@@ -40,7 +40,7 @@ def draw(items: Iterable[Item], cap: int, seed: int, keep_source: bool = False) 
                 continue
             if item.task not in tasks:
                 tasks[item.task] = _Reservoir(item.task, cap, seed)
-            tasks[item.task].add(len(ids), item if keep_source else item._replace(source=""))
+            tasks[item.task].add(len(ids), item)
             ids.append(item.id)
             yield item
 

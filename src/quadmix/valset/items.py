@@ -7,6 +7,8 @@ Each kind of row has an extractor: multiple choice, language modelling, schema, 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from decimal import Decimal
+from functools import cache, lru_cache
+from operator import ne
 from string import ascii_uppercase
 from typing import Any, NamedTuple
 
@@ -59,6 +61,8 @@ def _join(context: str, delimiter: str | None, continuation: str) -> tuple[str, 
     """Without a delimiter, one space is put where the join has no white space of its own."""
     if delimiter is None:
         delimiter = " " if context[-1:].strip() and continuation[:1].strip() else ""
+    if delimiter in ("", " ") and not context.endswith(" "):  # the usual case, without a copy
+        return context, continuation if continuation.startswith(" ") else delimiter + continuation
     # A space that two of the three parts supply is one space. Doubled, it would be a token of its own.
     lead = context.removesuffix(" ") + delimiter if delimiter.startswith(" ") else context + delimiter
     if continuation.startswith(" "):
@@ -92,9 +96,13 @@ def multiple_choice(row: Row, delimiter: str | None) -> Iterator[Item]:
         raise RowError("it has no query")
     choices, labels = option_list(choices, "choices")
     gold = _gold(row, choices, labels)
-    texts = [text or choice for text, choice in zip(option_texts(query, choices) or choices, choices, strict=True)]
-    item = pair(query, delimiter, texts.pop(gold), passage)
-    yield item._replace(wrong=tuple(_join(query, delimiter, text) for text in texts))
+    if listed := option_texts(query, choices):
+        choices = [text or choice for text, choice in zip(listed, choices, strict=True)]
+    joined = [_join(query, delimiter, choice) for choice in choices]
+    context, continuation = joined.pop(gold)
+    # Equal contexts become one string, as the set keeps every option.
+    wrong = tuple([(context if own == context else own, end) for own, end in joined])
+    yield Item(context, continuation, passage or passage_of(context or continuation), wrong=wrong)
 
 
 def language_modeling(row: Row, delimiter: str | None) -> Iterator[Item]:
@@ -150,12 +158,15 @@ _KINDS: tuple[tuple[Extractor, tuple[tuple[str, ...], ...]], ...] = (
 )
 
 
+@lru_cache(256)
+def _kind(names: frozenset[str]) -> Extractor | None:
+    return next((extractor for extractor, groups in _KINDS if not any(map(names.isdisjoint, groups))), None)
+
+
 def extractor_for(row: Row) -> Extractor:
-    present = {name for name, value in row.items() if value is not None}
-    for names in (present, set(row)):  # a null text is an empty item, not a wrong file
-        for extractor, groups in _KINDS:
-            if not any(map(names.isdisjoint, groups)):
-                return extractor
+    present = frozenset([name for name, value in row.items() if value is not None])
+    if extractor := _kind(present) or _kind(frozenset(row)):  # a null text is an empty item, not a wrong file
+        return extractor
     raise RowError(
         f"it has the fields {list(row)}, but needs text; or context and continuation; or query, choices and gold; "
         "or conversations or messages",
@@ -165,21 +176,30 @@ def extractor_for(row: Row) -> Extractor:
 
 def option_texts(query: str, choices: list[str]) -> list[str] | None:
     """Where the choices are just A, B, …: the options' texts, from the last series of lettered lines in the query."""
-    letters = [choice.strip(" ().:").upper() for choice in choices]
-    if len(letters) < 2 or letters != list(ascii_uppercase[: len(letters)]):
+    if not 1 < len(choices) <= 26 or any(
+        map(ne, (choice.strip(" ().:").upper() for choice in choices), ascii_uppercase)
+    ):
         return None
-    for before in (r"^[ \t]*", r"(?<!\S)"):  # one option a line, or else all on one line
+    for patterns in _option_labels():
         end, texts = len(query), []
-        for letter in reversed(letters):
-            labels = list(re.finditer(rf"(?m){before}\(?{letter}(?:\.\)|[.):])[ \t]*", query[:end]))
-            if not labels:
+        for pattern in reversed(patterns[: len(choices)]):
+            if not (label := pattern.match(query, 0, end)):
                 break
-            texts.append(query[labels[-1].end() : end])
-            end = labels[-1].start()
+            texts.append(query[label.end() : end])
+            end = label.start(1)
         else:
             texts[0] = re.split(r"\n|\sAnswer:", texts[0])[0]
             return [text.strip() for text in reversed(texts)]
     return None
+
+
+@cache
+def _option_labels() -> list[list[re.Pattern[str]]]:
+    """For each letter, what matches a text up to its last label: with one option a line, or else all on one line."""
+    return [
+        [re.compile(rf"(?ms).*({before}\(?{letter}(?:\.\)|[.):])[ \t]*)") for letter in ascii_uppercase]
+        for before in (r"^[ \t]*", r"(?<!\S)")
+    ]
 
 
 def option_list(value: Any, name: str) -> tuple[list[str], list[str]]:
@@ -190,7 +210,7 @@ def option_list(value: Any, name: str) -> tuple[list[str], list[str]]:
     elif isinstance(value, dict):  # by label; Parquet fills in those that only other rows have
         labels = [label for label in value if value[label] is not None]
         value = [value[label] for label in labels]
-    elif isinstance(value, list) and all(isinstance(option, dict) for option in value):
+    elif isinstance(value, list) and set(map(type, value)) == {dict}:
         labels, value = [option.get("label") for option in value], [option.get("text") for option in value]
     texts = _texts(value, name)
     return texts, [str(label) for label in labels][: len(texts)] if isinstance(labels, list) else []
@@ -198,10 +218,10 @@ def option_list(value: Any, name: str) -> tuple[list[str], list[str]]:
 
 def _gold(row: Row, choices: list[str], labels: Sequence[str] = ()) -> int:
     """`gold` and `label` count from 0. They, or `answer`, may also give the option's letter or text."""
+    if type(value := row.get("gold")) is int and 0 <= value < len(choices):
+        return value
     name = next((name for name in ("gold", "label", "answer", "answerkey") if row.get(name) is not None), "gold")
     value = _field(row, name)
-    if name == "gold" and type(value) is int and 0 <= value < len(choices):
-        return value
     named = candidates(readings(value, choices, labels), set(), FROM_0, name == "gold" or not isinstance(value, str))
     if len(named) != 1:
         raise RowError(f"{name} is {value!r}, which does not name one of its {len(choices)} options; count gold from 0")
@@ -241,7 +261,7 @@ def _text_or_empty(row: Row, *names: str) -> str:
 def _texts(values: Any, name: str) -> list[str]:
     if not isinstance(values, list):
         raise RowError(f"{name} must be a list")
-    return [as_text(value, f"each of {name}") for value in values]
+    return [value if type(value) is str else as_text(value, f"each of {name}") for value in values]
 
 
 def as_text(value: Any, name: str) -> str:

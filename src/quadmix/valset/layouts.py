@@ -17,6 +17,7 @@ from quadmix.valset.items import CONTEXTS, CONTINUATIONS, Row, RowError, as_text
 
 _PASSAGES = ("article", "body", "story", "paragraph", "background", "support", "contexts", "premise")
 _QUESTIONS = ("ctx", "problem", "goal", "question_stem")
+_OTHER_CONTEXTS = {*_PASSAGES, *_QUESTIONS, "text", "sentence"}
 _ANSWERS = (
     *CONTINUATIONS,
     *("canonical_solution", "solution", "correct_answer", "best_answer", "answers", "target"),
@@ -90,6 +91,8 @@ class Layout:
 
     def standard(self, row: Row) -> Row:
         """The row with its context, and its continuation or its choices and gold, under those names."""
+        if not self.columns and _is_standard(row):
+            return row
         row = self._renamed(row)
         if "text" in self.columns or any(row.get(name) is not None for name in _CHATS):
             return row
@@ -180,6 +183,14 @@ class Layout:
         return fitting
 
 
+def _is_standard(row: Row) -> bool:
+    """Whether the row has just the standard columns, with plain values, so that there is nothing to work out."""
+    types = {name: type(value) for name, value in row.items() if name not in _DESCRIBING_ROLES}
+    if types == {"query": str, "choices": list, "gold": int}:
+        return 0 <= row["gold"] < len(row["choices"]) and set(map(type, row["choices"])) == {str}
+    return types in ({"context": str, "continuation": str}, {"text": str})
+
+
 @lru_cache(4096)
 def _plain(name: str) -> str:
     return re.sub(r"[ -]", "_", name.strip().lower())
@@ -237,6 +248,8 @@ def _gather_context(row: Row, has_options: bool) -> None:
     for name in ("passage", "context"):
         if isinstance(row.get(name), dict | list):
             row[name] = _joined(row[name], name)
+    if row.keys().isdisjoint(_OTHER_CONTEXTS):
+        return
     known = list(map(str, filled(row, CONTEXTS).values()))
     asked, text = str(row.get("question") or row.get("query") or ""), str(row.get("text"))
     # Beside a question a text is its passage, unless it is the whole item once more.

@@ -174,7 +174,7 @@ def _core_from_text(path: Path, spec: BuildSpec) -> ValSet:
     # The published LSAT answers keep the bracket of their label "A.)".
     mended = (
         item._replace(continuation=item.continuation.removeprefix(" )")) if item.task == "agi_eval_lsat_ar" else item
-        for item in read_items(path, "core")
+        for item in read_items(path, "core", sources=False)
     )
     return build.from_items(mended, path, spec, build.BUNDLE_CAP, {})
 

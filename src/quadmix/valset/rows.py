@@ -20,7 +20,7 @@ from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
 from quadmix.io.tables import FORMATS, open_table
 from quadmix.io.tables.rows import whole_characters
-from quadmix.valset.items import NAME_THE_COLUMNS, Extractor, Item, Row, RowError, extractor_for
+from quadmix.valset.items import NAME_THE_COLUMNS, Extractor, Item, Row, RowError, extractor_for, filled
 from quadmix.valset.layouts import OPTION_LISTS, WRONG_LISTS, Layout
 
 _TASK_COLUMNS = ("task", "task_label", "cluster")
@@ -45,11 +45,13 @@ def read_items(
     delimiter: str | None = None,
     categories: dict[str, str] | None = None,
     columns: Mapping[str, str] | None = None,
+    sources: bool = True,
 ) -> Iterator[Item]:
     """The items of `file`, all under `task`.
 
     Without an `extractor`, each row's columns say what it is, and may give its task, passage, side and delimiter,
     and a category, which goes into `categories`. `columns` gives a role, such as context, the user's own column.
+    Without `sources`, `Item.source` is left empty, which is faster.
     """
     number, labels = 0, _Labels({} if categories is None else categories)
     layout: Layout = Layout(lambda: (_tidied(row) for _, row in _rows(file, layout) if isinstance(row, dict)), columns)
@@ -59,18 +61,19 @@ def read_items(
             if not isinstance(row, dict):
                 raise RowError("it is not an object with named fields")
             label, between, passage, side = task, delimiter, "", None
-            fields = _text_fields(row if extractor else (row := _tidied(row)), [])
+            given = row if extractor else _tidied(row)
+            fields = _text_fields(given, []) if sources else []
             if not extractor:
-                given, row = row, layout.standard(row)
+                row = layout.standard(given)
                 label, between, passage, side = _describe_row(row, task, labels)
             found = list((extractor or extractor_for(row))(row, between)) or [Item("", "", "")]
             if not extractor:
                 unread.check(given, found[0])
             for turn, item in enumerate(found):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
-                context, continuation, own_passage, *_, is_turn, _, wrong = item
+                context, continuation, own_passage, _, _, _, is_turn, _, wrong = item
                 input_limits.check_size(len(whole := context + continuation))
-                source = "\x1f".join([whole, *(field for field in fields if field != whole)])
+                source = "\x1f".join([whole, *[field for field in fields if field != whole]]) if sources else ""
                 yield Item(context, continuation, passage or own_passage, label, name, side, is_turn, source, wrong)
     except RowError as error:
         where = f", row {number}" if number else ""
@@ -88,7 +91,7 @@ def _text_fields(value: dict[str, Any] | list[Any] | tuple[Any, ...], found: lis
         if isinstance(inner, str):
             if inner and name not in _DESCRIBING:
                 found.append(inner)
-        elif isinstance(inner, dict | list | tuple):
+        elif isinstance(inner, (dict, list, tuple)):
             _text_fields(inner, found)
     return found
 
@@ -130,7 +133,9 @@ class _Labels:
         self.spellings: dict[str, str] = {}
 
     def task_of(self, row: Row) -> str:
-        label = next((str(row[name]).strip() for name in _TASK_COLUMNS if row.get(name) not in (None, "")), "")
+        if not (named := filled(row, _TASK_COLUMNS)):
+            return ""
+        label = str(next(iter(named.values()))).strip()
         label = self.spellings.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
         if len(self.spellings) > input_limits.LABELS:
             raise ValueError(f"it names more tasks than the limit of {input_limits.LABELS:,}")

@@ -64,7 +64,9 @@ class ValSet:
 
     def take_spans(self, documents: NDArray[np.intp], starts: NDArray[np.int64], ends: NDArray[np.int64]) -> "ValSet":
         """`documents`, each cut to the tokens from its start to its end. Both count from the set's first token."""
-        spans = [slice(0, 0), *map(slice, starts.tolist(), ends.tolist())]
+        apart = np.flatnonzero(starts[1:] != ends[:-1])  # neighbours are copied as one span
+        firsts, lasts = np.r_[starts[:1], starts[apart + 1]], np.r_[ends[apart], ends[-1:]]
+        spans = [slice(0, 0), *map(slice, firsts.tolist(), lasts.tolist())]
         fields = {name: getattr(self, name)[documents] for name in _PER_DOCUMENT}
         for name in ("tokens", "scored", "answer"):
             fields[name] = np.concatenate(list(map(getattr(self, name).__getitem__, spans)))
