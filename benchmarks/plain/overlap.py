@@ -124,7 +124,7 @@ def phrases_of(piece: str, kind: int) -> Iterator[tuple[Tokens, int | None]]:
 
 def collect(texts: Iterable[str]) -> Avoided:
     """Instructions, which 100 rows share, are not exempt."""
-    rows = distinct_rows(texts)
+    rows = list(distinct_rows(texts))
     ngrams = {ngram for row in rows for text in passages(row) for ngram in ngrams_of(words_of(tokens_of(text)))}
     by_row = [{found for piece in pieces(row).items() for found in phrases_of(*piece)} for row in rows]
     shared = Counter(phrase for found in by_row for phrase in {phrase for phrase, _ in found})

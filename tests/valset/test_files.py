@@ -4,7 +4,7 @@ import bz2
 import gzip
 import json
 import tracemalloc
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -168,6 +168,7 @@ def test_real_chats(shared_data, tokenizer, name):
 def test_a_json_array_streams(tmp_path):
     path = tmp_path / "chats.json"
     path.write_text(json.dumps([row | {"padding": "x" * 4000} for row in chats(5000)]))
+    draw(islice(read_items(path, "chats"), 5), 10, 0)  # loads the kernels
     tracemalloc.start()
     drawn = draw(read_items(path, "chats"), 10, 0)
     peak = tracemalloc.get_traced_memory()[1]

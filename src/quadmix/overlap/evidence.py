@@ -29,13 +29,15 @@ Texts = tuple[NDArray[np.uint8], Integers]  # UTF-8 bytes, and offsets [texts + 
 
 
 @numba.njit(cache=True, nogil=True)
-def distinctive_ngrams(texts: Texts, alphabet: Alphabet, scratch: Hashes, kept: Hashes, ends: Integers) -> None:
-    """Fill `kept` with the n-grams of enough distinct words, text after text, and `ends` with each text's end."""
+def distinctive_ngrams(texts: Texts, alphabet: Alphabet, scratch: Hashes) -> tuple[Hashes, Integers]:
+    """The n-grams that have enough distinct words, text after text, and where each text's end."""
     data, offsets = texts
-    total = 0
+    kept, ends, total = np.empty(len(data) // 4, np.uint64), np.zeros(len(offsets) - 1, np.int64), 0
     for text in range(len(ends)):
         words = drop_symbols(scratch[0, : split_words(data[offsets[text] : offsets[text + 1]], alphabet, scratch[0])])
         hashes = ngrams(words, WORDS, scratch[1])
+        if total + len(hashes) > len(kept):
+            kept = np.concatenate((kept, np.empty(total + len(hashes), np.uint64)))
         seen = scratch[2]  # one bit for each word: their union in an n-gram nearly always proves enough distinct ones
         for index in range(len(words)):
             seen[index] = np.uint64(words[index] & LETTERS != 0) << (words[index] >> np.uint64(58))
@@ -45,10 +47,11 @@ def distinctive_ngrams(texts: Texts, alphabet: Alphabet, scratch: Hashes, kept: 
                 union |= seen[np.uint64(start + step)]
             for _ in range(_DISTINCT_WORDS - 1):
                 union &= union - np.uint64(1)
-            if union or _distinct_words(words[start : end_of(words, start, WORDS)]) >= _DISTINCT_WORDS:
+            if union or _has_words(words[start : end_of(words, start, WORDS)], _DISTINCT_WORDS):
                 kept[total] = hashes[start]
                 total += 1
         ends[text] = total
+    return kept[:total], ends
 
 
 @numba.njit(cache=True, nogil=True)
@@ -80,17 +83,19 @@ def distinctive_phrases(texts: Texts, kinds: Integers, alphabet: Alphabet, scrat
         tokens = scratch[: split_words(data[offsets[piece] : offsets[piece + 1]], alphabet, scratch)]
         # A formula keeps its symbols and single digits, so it differs from its instruction and from a table of digits.
         if end_of(tokens, 0, LONGEST) >= len(tokens):
-            if _signs(tokens) >= 2 and _has_opening(tokens) and _steps(tokens) >= _STEPS[kind]:
+            if _signs(tokens) >= 2 and _has_opening(tokens) and _has_steps(tokens, _STEPS[kind]):
                 phrases.extend(_entry(tokens, piece, kind))
         elif _signs(tokens) >= _WINDOW_SIGNS:
             for start in range(0, len(tokens) - LONGEST + _WINDOW_STRIDE, _WINDOW_STRIDE):
-                window = tokens[min(start, len(tokens) - LONGEST) :][:LONGEST]
-                if _signs(window) >= _WINDOW_SIGNS and _steps(window) >= _WINDOW_STEPS:
-                    phrases.extend(_entry(window, piece, ITEM))
+                first, signs = np.uint64(min(start, len(tokens) - LONGEST)), 0
+                for step in range(LONGEST):  # without a slice, which costs more than the count
+                    signs += tokens[first + np.uint64(step)] & LETTERS == 0
+                if signs >= _WINDOW_SIGNS and _has_steps(tokens[first:][:LONGEST], _WINDOW_STEPS):
+                    phrases.extend(_entry(tokens[first:][:LONGEST], piece, ITEM))
         if len(tokens) > 8 * LONGEST:
             continue
         words = drop_labels(drop_symbols(tokens), alphabet.labels)
-        if end_of(words, 0, LONGEST) >= len(words) and _has_opening(words) and _distinct_words(words) >= _PHRASE_WORDS:
+        if end_of(words, 0, LONGEST) >= len(words) and _has_opening(words) and _has_words(words, _PHRASE_WORDS):
             if _characters(words) >= _CHARACTERS[kind]:
                 phrases.extend(_entry(words, piece, kind))
             elif kind == ITEM:
@@ -118,14 +123,15 @@ def _signs(tokens: Hashes) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _distinct_words(words: Hashes) -> int:
-    count = 0
+def _has_words(words: Hashes, needed: int) -> bool:
+    """Whether so many are distinct, and no numbers."""
     for index, word in enumerate(words):
         new = word & LETTERS != 0
         for earlier in range(index):
             new &= words[earlier] != word
-        count += new
-    return count
+        if (needed := needed - new) == 0:
+            return True
+    return False
 
 
 @numba.njit(cache=True, nogil=True, inline="always")
@@ -150,13 +156,14 @@ def _characters(words: Hashes) -> int:
 
 
 @numba.njit(cache=True, nogil=True)
-def _steps(tokens: Hashes) -> int:
-    """How many tokens neither count on nor repeat, next to each other or with a sign between. Each digit is one."""
-    fewest = 2**30
+def _has_steps(tokens: Hashes, needed: int) -> bool:
+    """Whether so many tokens neither count on nor repeat, side by side or with a sign between. Each digit is one."""
     for lag in (1, 2):
-        total = 0
-        for index in range(lag, len(tokens)):
+        total, index = 0, lag
+        while total < needed and index < len(tokens):
             if not tokens[index] & PART and _is_new_step(tokens, index, lag):
                 total += max(int(np.int64(tokens[index] & DIGITS)) // 256, 1)
-        fewest = min(fewest, total)
-    return fewest
+            index += 1
+        if total < needed:
+            return False
+    return True

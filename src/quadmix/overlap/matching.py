@@ -4,7 +4,8 @@ The benchmark is hashed once into sets. A document is split into words once, and
 time linear in its length. docs/decontamination.md gives the rules.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +20,14 @@ from quadmix.io.storage import save_array
 from quadmix.overlap import evidence
 from quadmix.overlap.evidence import HINT, LONGEST, SHORTEST, WORDS, Integers, Texts
 from quadmix.overlap.hashes import BASE, HashSet, candidates, end_of, find, hash_set, may_hold, ngrams
-from quadmix.overlap.pieces import FIELD, QUESTION, distinct_rows, passages, pieces
+from quadmix.overlap.pieces import FIELD, QUESTION, SEPARATOR, Row, distinct_rows, passages, pieces
 from quadmix.overlap.tokens import Alphabet, Hashes, alphabet, drop_labels, drop_symbols, max_tokens, split_words
 
 RULES = 2  # raise it when a change to matching makes cached results stale
 _TEMPLATE_ROWS = 100  # text that this many rows share is a task's instruction
 _STOCK_ROWS = 5  # a question or an option that this many rows share is a stock phrase
 _HINTS = 3  # this many different very short items make a page a list of them
-_BATCH_ROWS = 2048
+_BATCH_ROWS = 512  # few enough for their text to stay in the processor's cache
 
 
 class BenchmarkHashes(NamedTuple):
@@ -39,24 +40,27 @@ class BenchmarkHashes(NamedTuple):
 
 
 def hash_benchmark(texts: Sequence[str]) -> BenchmarkHashes:
-    rows = distinct_rows(texts)
-    hashes, ends = ngram_hashes(rows)
-    distinct, counts = np.unique(hashes, return_counts=True)
-    common = np.flatnonzero(counts >= _TEMPLATE_ROWS)
-    templates = common[evidence.mark_templates(hashes, ends, hash_set(distinct[common]), _TEMPLATE_ROWS)]
-    return BenchmarkHashes(hash_set(np.delete(distinct, templates)), *map(hash_set, _phrases_of(rows)))
+    rows, parts, tables, first = distinct_rows(texts), [], [], 0
+    while (batch := list(islice(rows, _BATCH_ROWS))) or not parts:
+        parts.append(_ngrams_of(batch))
+        tables.append(_phrases_of(batch, first))
+        first += len(batch)
+    hashes, counts = map(np.concatenate, zip(*parts, strict=True))
+    ordered = np.sort(hashes)
+    later = ordered[_TEMPLATE_ROWS - 1 :]
+    common = _distinct(later[later == ordered[: len(later)]])
+    templates = common[evidence.mark_templates(hashes, counts.cumsum(), hash_set(common), _TEMPLATE_ROWS)]
+    distinct = _distinct(ordered)
+    kept = np.delete(distinct, np.searchsorted(distinct, templates))
+    return BenchmarkHashes(*map(hash_set, [kept, *_without_stock(np.concatenate(tables))]))
 
 
 def ngram_hashes(texts: Sequence[str]) -> tuple[Hashes, Integers]:
     """The hashes of each text's distinctive 13-grams, templates included, and where each text's hashes end."""
-    hashes, counts = [], []
-    for _, batch in _batches(texts):
-        buffers, sizes = _buffers(list(map(passages, batch)))
-        kept, ends = np.empty(max_tokens(len(buffers[0])), np.uint64), np.zeros(sizes.sum(), np.int64)
-        evidence.distinctive_ngrams(buffers, alphabet(), _scratch(buffers), kept, ends)
-        hashes.append(kept[: ends.max(initial=0)].copy())
-        counts.append(np.diff(ends[sizes.cumsum() - 1], prepend=0))
-    return np.concatenate(hashes), np.concatenate(counts).cumsum()
+    batches = (texts[first : first + _BATCH_ROWS] for first in range(0, len(texts) or 1, _BATCH_ROWS))
+    parts = [_ngrams_of([text.split(SEPARATOR) for text in batch]) for batch in batches]
+    hashes, counts = map(np.concatenate, zip(*parts, strict=True))
+    return hashes, counts.cumsum()
 
 
 def save_hashes(path: Path, avoid: BenchmarkHashes) -> None:
@@ -80,35 +84,42 @@ def _scratch(texts: Texts) -> Hashes:
     return np.empty((3, max_tokens(np.diff(texts[1]).max(initial=0))), np.uint64)
 
 
-def _batches(rows: Sequence[str]) -> Iterator[tuple[int, Sequence[str]]]:
-    """At least one, each with the number of its first row."""
-    return ((first, rows[first : first + _BATCH_ROWS]) for first in range(0, len(rows) or 1, _BATCH_ROWS))
-
-
 def _buffers(groups: Sequence[Sequence[str] | dict[str, int]]) -> tuple[Texts, Integers]:
     """All the groups' texts, and how many each group has."""
-    texts = pa.array([text for group in groups for text in group], pa.large_string())
+    texts = pa.array(list(chain.from_iterable(groups)), pa.large_string())
     return text_buffers(texts), np.array(list(map(len, groups)), np.int64)
 
 
-def _phrases_of(rows: Sequence[str]) -> list[Hashes]:
-    """The sorted hashes of the openings, the phrases and the hints."""
-    tables = []
-    for first, batch in _batches(rows):
-        found = list(map(pieces, batch))
-        texts, sizes = _buffers(found)
-        kinds = np.array([kind for row in found for kind in row.values()], np.int64)
-        table = evidence.distinctive_phrases(texts, kinds, alphabet(), _scratch(texts)[0])
-        table[:, 2] = first + np.repeat(np.arange(len(batch)), sizes)[table[:, 2]]
-        tables.append(table)
-    table = np.concatenate(tables)
+def _distinct(ordered: Hashes) -> Hashes:
+    return ordered[np.append(ordered[1:] != ordered[:-1], True)[: len(ordered)]]
+
+
+def _ngrams_of(rows: list[Row]) -> tuple[Hashes, Integers]:
+    """The rows' hashes end to end, and how many each row has."""
+    texts, sizes = _buffers(list(map(passages, rows)))
+    hashes, ends = evidence.distinctive_ngrams(texts, alphabet(), _scratch(texts))
+    return hashes, np.diff(ends[sizes.cumsum() - 1], prepend=0)
+
+
+def _phrases_of(rows: list[Row], first: int) -> Hashes:
+    """[phrases, 4]: the phrase's hash, that of its opening, the number of its row from `first`, and its kind."""
+    found = list(map(pieces, rows))
+    texts, sizes = _buffers(found)
+    kinds = np.fromiter(chain.from_iterable(map(dict.values, found)), np.int64)
+    table = evidence.distinctive_phrases(texts, kinds, alphabet(), _scratch(texts)[0])
+    table[:, 2] = first + np.repeat(np.arange(len(rows)), sizes)[table[:, 2]]
+    return table
+
+
+def _without_stock(table: Hashes) -> list[Hashes]:
+    """The sorted hashes of the openings, the phrases and the hints, but for those that many rows share."""
     hashes, openings, row, kind = table[np.argsort(table[:, 0], kind="stable")].T
     new_hash = np.diff(hashes, prepend=~hashes[:1]) != 0
     group = np.cumsum(new_hash) - 1
     shared = np.bincount(group, new_hash | (np.diff(row, prepend=row[:1]) != 0))[group]  # by how many rows
     kept = shared < np.where((kind == QUESTION) | (kind == FIELD), _STOCK_ROWS, _TEMPLATE_ROWS)
     chosen = openings[kept], hashes[kept & (kind != HINT)], hashes[kept & (kind == HINT)]
-    return [np.unique(values, return_counts=True)[0] for values in chosen]  # with counts it sorts, which is faster
+    return [_distinct(np.sort(values)) for values in chosen]
 
 
 @numba.njit(cache=True, nogil=True)

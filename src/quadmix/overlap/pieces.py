@@ -4,9 +4,10 @@ A row comes as one string: the whole item, then each text field of its source ro
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 SEPARATOR = "\x1f"
+Row = list[str]  # the item, then the fields
 # The kinds of piece. The later the kind, the longer a piece must be to count as evidence.
 ITEM, QUESTION, FIELD = range(3)
 
@@ -19,28 +20,31 @@ _QUESTION = re.compile(r"\n(?i:question|q|problem) ?\d*:\s*")
 _LABEL = re.compile(r"[^:\n]{1,30}:\s+")
 
 
-def distinct_rows(rows: Iterable[str]) -> list[str]:
+def distinct_rows(rows: Iterable[str]) -> Iterator[Row]:
     """Without repeats. Where a row gives several items, as a chat does, only the first keeps the fields."""
-    distinct, previous = [], None
+    seen: set[str] = set()
+    previous: Row = []
     for row in rows:
         texts = row.split(SEPARATOR)
-        current = set(texts)
-        distinct.append(texts[0] if current == previous else row)
-        previous = current
-    return list(dict.fromkeys(distinct))
+        if texts[0] in previous and set(texts) == set(previous):
+            row = texts[0]
+        if row not in seen:
+            seen.add(row)
+            yield texts[:1] if row is texts[0] else texts
+        previous = texts
 
 
-def passages(row: str) -> list[str]:
+def passages(row: Row) -> list[str]:
     """The item, and the fields that are not in it."""
-    item, *fields = row.split(SEPARATOR)
-    return [item, *(field for field in fields if field not in item)]
+    item = row[0]
+    return [item, *[field for field in row[1:] if not (item.startswith(field) or field in item)]]
 
 
-def pieces(row: str) -> dict[str, int]:
+def pieces(row: Row) -> dict[str, int]:
     """Each piece with its kind. A piece of several kinds has the first."""
-    item, *fields = row.split(SEPARATOR)
-    found = {field: FIELD for field in fields if len(field) < _LONG or field not in item}
-    if "\n" in item and len(item) < _LONG:  # the first line may be an instruction
+    item, *fields = row
+    found = {field: FIELD for field in fields if len(field) < _LONG or not (item.startswith(field) or field in item)}
+    if len(item) < _LONG and "\n" in item:  # the first line may be an instruction
         rest = item.partition("\n")[2].lstrip()
         found[_unlabelled(rest.partition("\n")[0])] = FIELD
         found[rest] = QUESTION
@@ -50,7 +54,9 @@ def pieces(row: str) -> dict[str, int]:
             quiz = f"{question}\n{option}"
             found[quiz] = QUESTION
             if len(quiz) < _LONG_QUIZ and len(options) > 1:
-                found |= {f"{quiz}\n{second}": QUESTION for second in options if second is not option}
+                for second in options:
+                    if second is not option:
+                        found[f"{quiz}\n{second}"] = QUESTION
                 for later in options[first + 1 : first + _QUIZ_OPTIONS]:
                     found[quiz := f"{quiz}\n{later}"] = QUESTION
     found[item] = ITEM
@@ -64,8 +70,11 @@ def _questions(item: str, fields: list[str]) -> list[tuple[str, list[str]]]:
         question, *lines = parts[-1].split("\n")
         questions.append((question, [line for line in lines if line]))
     fields = fields or [item]
-    # The item opens with its question, unless the item is a chat's reply.
-    opening = max([field for field in fields if item.startswith(field.rstrip())], key=len, default=fields[0])
+    opening = None  # the longest field that the item opens with: its question, unless the item is a chat's reply
+    for field in fields:
+        if (opening is None or len(field) > len(opening)) and item.startswith(field.rstrip()):
+            opening = field
+    opening = fields[0] if opening is None else opening
     for index, field in enumerate(fields):
         if field.rstrip().endswith(("?", "？", "؟")):
             field = field.rstrip().rpartition("\n")[2]
@@ -74,7 +83,9 @@ def _questions(item: str, fields: list[str]) -> list[tuple[str, list[str]]]:
         if len(field) < _LONG_QUESTION:
             near = fields[max(index - _NEAR_FIELDS, 0) : index] + fields[index + 1 : index + 1 + _NEAR_FIELDS]
             options = [other for other in near if len(other) < _LONG_QUESTION]
-            questions += [(text, options) for text in {field, _unlabelled(field)}]
+            questions.append((field, options))
+            if ":" in field:
+                questions.append((_unlabelled(field), options))
     return questions
 
 
