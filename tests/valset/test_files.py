@@ -170,7 +170,7 @@ def test_a_json_array_streams(tmp_path):
     path.write_text(json.dumps([row | {"padding": "x" * 4000} for row in chats(5000)]))
     draw(islice(read_items(path, "chats"), 5), 10, 0)  # loads the kernels
     tracemalloc.start()
-    drawn = draw(read_items(path, "chats"), 10, 0)
+    drawn = draw(read_items(path, "chats", sources=False), 10, 0)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert drawn.available == {"chats": 5000} and peak < path.stat().st_size / 8

@@ -216,3 +216,18 @@ def test_a_changed_parquet_page_is_refused(tmp_path):
     path.write_bytes(path.read_bytes().replace(b"middle", b"muddle"))
     with pytest.raises(QuadmixError, match=r"a\.parquet cannot be read.*checksum"):
         list(read_items(path, "task"))
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"query": "Pick one: ", "choices": ["1", "0", " a"], "gold": 1, "category": "c"},
+        {"query": "A. red\nB. blue\nAnswer:", "choices": ["A", "B"], "gold": 1},
+        {"context": "A. red\nB. blue\n", "continuation": "B", "delimiter": ""},
+        {"context": "", "continuation": "alone"},
+        {"text": "Some text", "task": "other"},
+    ],
+)
+def test_standard_columns_are_read_alike_with_and_without_a_search_for_the_layout(tmp_path, row):
+    quick, searched = read_items(write_jsonl(tmp_path / "rows.jsonl", [row, row | {"number": 7}]), "task")
+    assert quick == searched._replace(id=quick.id)
