@@ -40,7 +40,8 @@ class BenchmarkHashes(NamedTuple):
 
 
 def hash_benchmark(texts: Sequence[str]) -> BenchmarkHashes:
-    rows, parts, tables, first = distinct_rows(texts), [], [], 0
+    parts: list[tuple[Hashes, Integers]] = []
+    rows, tables, first = distinct_rows(texts), [], 0
     while (batch := list(islice(rows, _BATCH_ROWS))) or not parts:
         parts.append(_ngrams_of(batch))
         tables.append(_phrases_of(batch, first))
