@@ -42,6 +42,10 @@ class Task:
     questions: list[Question]
     ids: list[str]  # as a validation set has them, so entries that share a file share their ids
     passage: NDArray[np.uint64]  # [questions], equal where questions err together
+    # What a bundle says of the task. A set's own tasks have no examples, and their texts hold the delimiter.
+    shots: int = 0
+    delimiter: str = ""
+    rows: Sequence[items.Row] = ()  # one per question, as in the source
 
 
 def tasks_of_bundle(
@@ -61,10 +65,11 @@ def tasks_of_bundle(
     first_labels = {str(entry.file): entry.label for entry in reversed(entries)}
     wanted, tasks = None if ids is None else set(ids), []
     for entry in (entry for entry in entries if not names or entry.label in names):
-        rows, passage = _read(entry)
+        sources, numbers, passage = _read(entry)
+        rows = [question for _, question in sources]
         order = list(range(len(rows)))
         Random(_SHUFFLE_SEED).shuffle(order)
-        named = [f"{first_labels[str(entry.file)]}/{row + 1}" for row in order]
+        named = [f"{first_labels[str(entry.file)]}/{numbers[row]}" for row in order]
         asked = [index for index, name in enumerate(named) if wanted is None or name in wanted][: cap or None]
         if not asked:
             log.warning("%s has no item to evaluate, and is left out.", entry.label)
@@ -74,8 +79,11 @@ def tasks_of_bundle(
         if entry.label not in baselines:
             log.warning("%s has no baseline in eval_meta_data.csv, so it is centred on chance.", entry.label)
         baseline = baselines.get(entry.label, _chance(rows))
-        tasks.append(Task(entry.label, baseline, questions, [named[n] for n in asked], passage[order][asked]))
-    return _some(tasks, path)
+        kept, source = [named[n] for n in asked], [sources[order[n]][0] for n in asked]
+        tasks.append(
+            Task(entry.label, baseline, questions, kept, passage[order][asked], entry.shots, entry.delimiter, source)
+        )
+    return tasks
 
 
 def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None, cap: int | None = None) -> list[Task]:
@@ -92,31 +100,32 @@ def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None, cap: int | 
             questions[document] = Question(kind, (*options[1:], options[0]), len(options) - 1)
         elif item.context:
             questions[document] = Question("language_modeling", ((item.context, item.continuation),), 0)
-    if 0 < len(questions) < len(valset):
-        log.warning("%d items have no context to answer, and are left out.", len(valset) - len(questions))
+    if unasked := len(valset) - len(questions):
+        log.warning("%d items of %s have no context to answer, and are left out.", unasked, valset.metadata["source"])
     tasks = []
     for number, name in enumerate(valset.tasks):
         if members := [at for at in np.flatnonzero(valset.task == number).tolist() if at in questions][: cap or None]:
             asked = [questions[at] for at in members]
             tasks.append(Task(name, _chance(asked), asked, valset.item_id[members].tolist(), valset.passage[members]))
-    return _some(tasks, valset.metadata["source"])
+    return tasks
 
 
-def _read(entry: BundleTask) -> tuple[list[Question], NDArray[np.uint64]]:
-    """The rows to the letter, and their passages. A set's items will not do: they mend spaces and spell out letters."""
-    rows: list[Question] = []
+def _read(entry: BundleTask) -> tuple[list[tuple[items.Row, Question]], list[str], NDArray[np.uint64]]:
+    """The rows, their numbers and their passages. A set's items will not do: they mend spaces and spell out letters."""
+    rows: list[tuple[items.Row, Question]] = []
 
     def keep(row: items.Row, delimiter: str | None) -> Iterator[items.Item]:
         yield from entry.extractor(row, delimiter)
         try:
-            rows.append(_question(row, entry))
+            rows.append((row, _question(row, entry)))
         except (KeyError, TypeError, ValueError):
             raise items.RowError(
                 "it needs query, choices and gold; or context_options, continuation and gold; or context and "
                 "continuation, with gold counted from 0"
             ) from None
 
-    return rows, split_documents(read_items(entry.file, entry.label, keep, entry.delimiter)).passage
+    found = list(read_items(entry.file, entry.label, keep, entry.delimiter))
+    return rows, [item.id.rpartition("/")[2] for item in found], split_documents(found).passage
 
 
 def _question(row: items.Row, entry: BundleTask) -> Question:
@@ -146,12 +155,3 @@ def _with_examples(pool: list[Question], asked: list[int], shots: int) -> list[Q
 
 def _chance(questions: list[Question]) -> float:
     return float(np.mean([1 / len(each.options) if len(each.options) > 1 else 0 for each in questions]))
-
-
-def _some(tasks: list[Task], source: object) -> list[Task]:
-    if not tasks:
-        raise QuadmixError(
-            f"{source} has no question to evaluate among the chosen items. Give items with a context and an answer, "
-            "and with --held-out-of the run's own --val-set. Measure plain text with `quadmix score`."
-        )
-    return tasks
