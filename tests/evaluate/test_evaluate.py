@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 from contextlib import nullcontext
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,9 +23,11 @@ from quadmix.evaluate.models import describe_model
 from quadmix.evaluate.summary import summarise
 from quadmix.evaluate.tasks import Task, tasks_of_bundle, tasks_of_set
 from quadmix.execution import open_executor
+from quadmix.io.storage import read_json, write_json
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import load_uncapped, load_valset
+from tests.terminal import printed
 from tests.valset.samples import write_jsonl, zipped
 from tests.valset.test_score import save_model
 
@@ -55,6 +58,7 @@ class InProcess:
 def _own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("QUADMIX_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(jobs, "keep_freed_memory", lambda: None)
+    monkeypatch.setattr("quadmix.api.eval.open_executor", lambda *_: nullcontext(InProcess()))
 
 
 @pytest.fixture(scope="module")
@@ -106,6 +110,15 @@ def proxy(tmp_path, vocabulary):
     model = Llama(Shape(2, 16, 2, 32, 8, vocabulary=400))
     save_checkpoint(model, tmp_path / "proxy", str(vocabulary[0]))
     return describe_model(str(tmp_path / "proxy"), None)
+
+
+def run_on(folder, sets, vocabulary, **settings):
+    """As much of a run's folder as names its targets and their held-out items."""
+    options = {"eval_bundle": settings.get("eval_bundle"), "columns": settings.get("val_column")}
+    whole = load_uncapped(sets, tokenizer=str(vocabulary[0]), **options)
+    write_json(folder / "held_out_ids.json", whole.item_id[whole.held_out].tolist())
+    write_json(folder / "run.json", {"quadmix_run": 2, "settings": {"val_set": list(map(str, sets))} | settings})
+    return folder
 
 
 @pytest.mark.parametrize(
@@ -224,8 +237,7 @@ def test_errors_go_by_passage_and_differences_are_paired():
     assert paired == pytest.approx((gaps.mean(), gaps.std(ddof=1) / 40**0.5))
 
 
-def test_the_command_compares_models_on_held_out_items(monkeypatch, tmp_path, bundle, vocabulary, proxy):
-    monkeypatch.setattr("quadmix.api.eval.open_executor", lambda *_: nullcontext(InProcess()))
+def test_the_command_compares_models_on_held_out_items(tmp_path, bundle, vocabulary, proxy):
     other = shutil.copytree(vocabulary[0], tmp_path / "other")
     save_model(other, "gpt2")
     mine = write_jsonl(tmp_path / "mine.jsonl", [{"context": "the dog", "continuation": "barked"}])
@@ -235,24 +247,105 @@ def test_the_command_compares_models_on_held_out_items(monkeypatch, tmp_path, bu
     assert result.differences[0].core == pytest.approx(result.models[1].core - result.core)
     assert "Centred" in result._repr_html_() and json.dumps(result, allow_nan=False)
 
-    valset = load_valset(bundle, tokenizer=str(vocabulary[0]))
-    (tmp_path / "held_out_ids.json").write_text(json.dumps(valset.held_out_ids))
+    run = run_on(tmp_path / "run", [bundle], vocabulary)
     part = quadmix.eval(other, val_set=bundle, part="held-out", task="pick")
-    assert part == quadmix.eval(other, val_set=bundle, held_out_of=tmp_path, task="pick")
+    assert part == quadmix.eval(other, held_out_of=run, task="pick")
     assert 0 < part.questions < result.tasks["pick"].questions
     assert quadmix.eval(other, val_set=bundle, num_samples_per_task=2).questions == 2 * len(ENTRIES)
     with pytest.raises(QuadmixError, match="no task 'pik'"):
         quadmix.eval(other, val_set=bundle, task="pik")
 
 
-def test_mistakes_are_refused_with_their_cause(tmp_path, bundle, vocabulary):
+def test_a_runs_joined_targets_are_found_with_their_columns(tmp_path, bundle, vocabulary, proxy):
+    rows = [{"problem": f"lamp {n} so ", "solution": f"dog {n}"} for n in range(20)]
+    mine = write_jsonl(tmp_path / "pick.jsonl", rows)  # the bundle has a task of this name, and one named twins
+    twins = write_jsonl(tmp_path / "twins.jsonl", [{"problem": f"cat {n}", "solution": "dark"} for n in range(10)])
+    columns = {"context": "problem", "continuation": "solution"}
+    run = run_on(tmp_path / "run", ["core", mine, twins], vocabulary, eval_bundle=str(bundle), val_column=columns)
+    ids = read_json(run / "held_out_ids.json")
+
+    def count(prefix):
+        return sum(name.startswith(prefix) for name in ids)
+
+    result = json.loads(printed(["eval", proxy.name, "--held-out-of", str(run), "--json"]))
+    assert {name: task["questions"] for name, task in result["tasks"].items()} == {
+        "pick_zeroshot": count("pick_zeroshot/"),
+        "1:pick": count("pick_zeroshot/"),
+        "1:twins": count("core:twins/"),
+        "finish": count("finish/"),
+        "2:pick": 4,
+        "3:twins": 2,
+    }
+    assert result["core"] == pytest.approx(np.mean([task["centered"] for task in result["tasks"].values()]))
+    scores = quadmix.score(proxy.name, held_out_of=run, device="cpu")
+    assert (scores.part, scores.documents) == ("held-out", len(ids))
+
+    write_jsonl(mine, rows[::-1])
+    with pytest.raises(QuadmixError, match="rows have changed"):
+        quadmix.eval(proxy.name, held_out_of=run)
+    mine.unlink()
+    with pytest.raises(QuadmixError, match=r"pick\.jsonl is not there"):
+        quadmix.eval(proxy.name, held_out_of=run)
+
+
+def test_a_version_1_run_gives_its_held_out_items(tmp_path):
+    home = shutil.copytree(Path(__file__).parents[1] / "experiment" / "version1", tmp_path / "example")
+    description = home / "run" / "run.json"
+    description.write_text(description.read_text().replace("/example", home.as_posix()))
+    options = {"tokenizer": str(home / "tokenizer.json")}
+    path = build_valset(held_out_of=home / "run", output_dir=tmp_path / "out", **options).path
+    assert Path(path).name == "target_held_out.valset"
+    assert sorted(load_valset(path, **options).ids()) == sorted(read_json(home / "run" / "held_out_ids.json"))
+
+
+def test_an_exported_bundle_has_the_held_out_rows_and_runs_in_the_plain_loop(tmp_path, bundle, vocabulary, proxy):
+    questions = [{"query": f"lamp {n} so", "choices": ["dog", "cat", "the room"], "gold": n % 3} for n in range(10)]
+    mine = write_jsonl(tmp_path / "mine.jsonl", questions)
+    ends = write_jsonl(tmp_path / "ends.jsonl", [{"context": f"cat {n}\n", "continuation": "dog"} for n in range(10)])
+    run = run_on(tmp_path / "run", [bundle, mine, ends], vocabulary)
+    options = {"format": "bundle", "output_dir": tmp_path / "out", "tokenizer": str(vocabulary[0])}
+    exported = Path(build_valset(held_out_of=run, **options).path)
+    ids, source = read_json(run / "held_out_ids.json"), {task.label: task for task in plain.read_tasks(bundle)}
+    model, result = transformers.AutoModelForCausalLM.from_pretrained(proxy.name), quadmix.eval(proxy.name, val_set=exported)
+    tasks = plain.read_tasks(exported)
+    assert [task.label for task in tasks] == [*ENTRIES, "mine", "ends"]
+    for task in tasks:
+        answers = [plain.answer(model, vocabulary[1], task, index, None) for index in range(len(task.rows))]
+        assert result.tasks[task.label].accuracy == pytest.approx(np.mean([answer.correct for answer in answers]))
+    for task in tasks[: len(ENTRIES)]:
+        whole, name = source[task.label], "pick_zeroshot" if task.label == "pick" else task.label
+        lines = (bundle / "eval_data" / f"{ENTRIES[task.label][0]}.jsonl").read_text().splitlines()
+        kept = [line for number, line in enumerate(lines, 1) if f"{name}/{number}" in ids]
+        assert (exported / "eval_data" / f"{name}.jsonl").read_text().splitlines() == kept
+        assert task[:5] == whole._replace(shots=min(whole.shots, len(kept) - 1))[:5]
+    assert tasks[1].shots < source["pick"].shots
+    direct = quadmix.eval(proxy.name, held_out_of=run)
+    assert [direct.tasks[name].share for name in ("mine", "ends")] == pytest.approx(
+        [result.tasks[name].share for name in ("mine", "ends")]
+    )
+
+
+def test_an_export_replaces_only_an_earlier_export(tmp_path, bundle, vocabulary):
+    options = {"format": ["bundle", "valset"], "output_dir": tmp_path, "tokenizer": str(vocabulary[0])}
+    exported = Path(build_valset("core", eval_bundle=bundle, **options).path)
+    assert plain.read_tasks(exported) == plain.read_tasks(bundle)
+    result = build_valset("core", eval_bundle=bundle, part="held-out", num_samples_per_task=2, **options)
+    assert (Path(result.path).name, result.documents, result.held_out) == ("core_held_out_bundle", 6, 6)
+    build_valset("core", eval_bundle=bundle, num_samples_per_task=4, **options)
+    assert {len(task.rows) for task in plain.read_tasks(exported)} == {4}
+    with pytest.raises(QuadmixError, match="is the input"):
+        build_valset("core", eval_bundle=exported, **options)
+    (exported / "core.yaml").write_text("mine")
+    with pytest.raises(QuadmixError, match="has been changed"):
+        build_valset("core", eval_bundle=bundle, **options)
+
+
+def test_mistakes_are_refused_with_their_cause(tmp_path, bundle, proxy):
     with pytest.raises(QuadmixError, match="no task 'pik'"):
         tasks_of_bundle(bundle, ["pik"])
-    with pytest.raises(QuadmixError, match="no question"):
-        tasks_of_bundle(bundle, ids=["other/1"])
     texts = write_jsonl(tmp_path / "texts.jsonl", [{"text": "the dog barked"}])
     with pytest.raises(QuadmixError, match="quadmix score"):
-        tasks_of_set(load_valset(texts, tokenizer=str(vocabulary[0])))
+        quadmix.eval(proxy.name, val_set=texts)
     broken = shutil.copytree(bundle, tmp_path / "broken")
     (broken / "eval_data/pick.jsonl").write_text(json.dumps({"query": "so", "choices": ["a", "b"], "gold": "B"}))
     with pytest.raises(QuadmixError, match=r"row 1: it needs .* gold counted from 0"):

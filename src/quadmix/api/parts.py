@@ -1,4 +1,4 @@
-"""The items that `--part` and `--held-out-of` choose, for `eval` and `valset build`.
+"""The items that `--part` and `--held-out-of` choose, for `eval`, `score` and `valset build`.
 
 The sets are loaded whole and joined as a run joins them, so that ids and sides are the run's.
 """
@@ -15,17 +15,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.base.progress import log
-from quadmix.config.commands import BuildValsetConfig, EvalConfig
+from quadmix.config.commands import BuildValsetConfig, EvalConfig, ScoreConfig
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.tasks import Task, tasks_of_bundle, tasks_of_set
 from quadmix.experiment.folder import DESCRIPTION, HELD_OUT, RunFolder
 from quadmix.io.storage import read_json
 from quadmix.valset.bundle import bundle_entries, is_bundle
 from quadmix.valset.download import bundle_file
+from quadmix.valset.draw import cap_documents
 from quadmix.valset.load import join, load_uncapped
 from quadmix.valset.valset import ValSet
 
-Config = TypeVar("Config", EvalConfig, BuildValsetConfig)
+Config = TypeVar("Config", EvalConfig, ScoreConfig, BuildValsetConfig)
 
 _UNCUT = 2**30  # tokens; each model's own context cuts a question later
 
@@ -49,14 +50,15 @@ def with_targets_of_run(config: Config, sets: str) -> Config:
 
 
 def load_part(names: Sequence[str], config: Config, **options: Any) -> ValSet:
-    """The chosen items of the sets, as one set. `options` are those of `load_valset`, without a cap."""
+    """The chosen items of the sets, as one set. The cap counts those alone. `options` go to `load_valset`."""
     whole = join([_load_whole(name, config, **options) for name in names])
     part = whole.take(np.flatnonzero(_chosen(whole, config)))
-    return part.with_tasks([part.tasks[task] for task in np.unique(part.task)])
+    part = part.with_tasks([part.tasks[task] for task in np.unique(part.task)])
+    return part.take(cap_documents(part, cap, config.seed)) if (cap := config.num_samples_per_task) else part
 
 
 def load_tasks(names: Sequence[str], config: Config, wanted: Sequence[str] = (), **options: Any) -> list[Task]:
-    """The chosen items of the `wanted` tasks, or of all. Bundles are asked with solved examples, and other sets without.
+    """The chosen items of the `wanted` tasks, or of all. Only a bundle's are asked with solved examples.
 
     A task that several sets have takes its set's number in front.
     """
@@ -81,7 +83,7 @@ def load_tasks(names: Sequence[str], config: Config, wanted: Sequence[str] = (),
     if not found:
         raise QuadmixError(
             f"{' + '.join(names)} has no question among the chosen items. Give items with a context and an answer. "
-            "Measure plain text with `quadmix score`."
+            "Measure plain text with `quadmix score`, which takes the same options."
         )
     uses = Counter(known)
     return [replace(task, name=f"{number}:{task.name}") if uses[task.name] > 1 else task for number, task in found]
@@ -101,7 +103,7 @@ def _bundle_of(name: str, config: Config) -> Iterator[Path | None]:
 
 
 def _load_whole(name: str, config: Config, **options: Any) -> ValSet:
-    """`core` comes from the bundle itself, as its published copy numbers its rows otherwise and has no wrong options."""
+    """`core` comes from the bundle, as its published copy numbers its rows otherwise and has no wrong options."""
     with _bundle_of(name, config) as bundle:
         local = {"eval_bundle": bundle, "source": "local"} if bundle else {}
         return load_uncapped(name, **config.loading() | {"seed": config.seed} | options | local)

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from quadmix.api.parts import load_part, with_targets_of_run
 from quadmix.base.arrays import Floats
 from quadmix.base.names import as_list, each_once
 from quadmix.base.progress import log
@@ -52,13 +53,17 @@ def score(config: ScoreConfig) -> ScoreResult:
         _check_replaceable(Path(per_document))
     device, fallback = pick_device(config.device), config.tokenizer if "tokenizer" in config.given else None
     described = [describe_model(name, fallback) for name in as_list(config.models)]
+    config = with_targets_of_run(config, "val_set")
     # Every model reads the same documents, and every set is checked before any scoring starts.
     block_size = min(config.block_size, *(model.longest_document or config.block_size for model in described))
     options: dict[str, Any] = config.loading() | config.scoring() | {"block_size": block_size, "seed": config.seed}
-    sets = {}
+    names, sets = each_once(config.val_set or "core"), {}
     for name in dict.fromkeys(model.tokenizer for model in described):
-        valset = load_valset(config.val_set or "core", tokenizer=name, **options)
-        sets[name] = _part(valset.with_tasks(task) if task else valset, config.part)
+        if config.held_out_of:
+            valset = load_part(names, config, tokenizer=name, strategy=config.strategy, block_size=block_size)
+        else:
+            valset = load_valset(names, tokenizer=name, **options)
+        sets[name] = _part(valset.with_tasks(task) if task else valset, "all" if config.held_out_of else config.part)
     # These say nothing about the losses, or count items of the whole set, not of the tasks that are scored.
     beside_the_point = ("nothing_held_out", "dropped", "empty_task") if task else ("nothing_held_out",)
     faults = [fault for fault in describe.faults(next(iter(sets.values()))) if fault["kind"] not in beside_the_point]

@@ -12,7 +12,6 @@ from quadmix.errors import QuadmixError
 from quadmix.evaluate.export import write_bundle
 from quadmix.results import ValsetResult
 from quadmix.valset import describe
-from quadmix.valset.draw import cap_documents
 from quadmix.valset.export import export
 from quadmix.valset.load import load_valset, stream_protected
 from quadmix.valset.packing import pack
@@ -29,12 +28,10 @@ def build_valset(config: BuildValsetConfig) -> ValsetResult:
         )
     source: dict[str, Any] = {"tokenizer": config.tokenizer, "openhermes_file": config.input}
     options, tasks = _load_options(config) | source, load_tasks(sets, config, **source) if "bundle" in formats else []
-    if config.part == "all" and not tasks:
+    if config.part == "all" and formats != ["bundle"]:
         valset = load_valset(sets, **options)
     else:
         valset = load_part(sets, config, strategy=config.strategy, block_size=config.block_size, **source)
-        if cap := config.num_samples_per_task:
-            valset = valset.take(cap_documents(valset, cap, config.seed))
     name = valset.metadata["name"]
     if config.part != "all":  # so that a part never replaces the whole
         valset = valset.with_metadata(name=(name := f"{name}_{config.part.replace('-', '_')}"))

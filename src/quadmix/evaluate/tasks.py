@@ -45,7 +45,7 @@ class Task:
     # What a bundle says of the task. A set's own tasks have no examples, and their texts hold the delimiter.
     shots: int = 0
     delimiter: str = ""
-    rows: Sequence[items.Row] = ()  # one per question, as in the source
+    rows: Sequence[items.Row] = ()  # those of the questions, as the source has and orders them
 
 
 def tasks_of_bundle(
@@ -79,7 +79,7 @@ def tasks_of_bundle(
         if entry.label not in baselines:
             log.warning("%s has no baseline in eval_meta_data.csv, so it is centred on chance.", entry.label)
         baseline = baselines.get(entry.label, _chance(rows))
-        kept, source = [named[n] for n in asked], [sources[order[n]][0] for n in asked]
+        kept, source = [named[n] for n in asked], [sources[row][0] for row in sorted(order[n] for n in asked)]
         tasks.append(
             Task(entry.label, baseline, questions, kept, passage[order][asked], entry.shots, entry.delimiter, source)
         )
@@ -91,6 +91,12 @@ def tasks_of_set(valset: ValSet, ids: Collection[str] | None = None, cap: int | 
     if ids is not None:
         wanted = set(ids)
         valset = valset.take(np.flatnonzero([name in wanted for name in valset.ids()]))
+    lost_options = "split_by_passage" in valset.metadata or valset.metadata.get("tokenised_elsewhere")  # version 1, .pt
+    if lost_options and not any(valset.options):
+        log.warning(
+            "%s has no wrong options, so its items are asked as completions. For multiple choice, give its source.",
+            valset.metadata["source"],
+        )
     texts = decode(valset, load_tokenizer(valset.metadata["tokenizer"]))
     questions = {}
     for document, (item, options) in enumerate(zip(texts, valset.options, strict=True)):
