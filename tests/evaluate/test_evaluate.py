@@ -306,7 +306,10 @@ def test_an_exported_bundle_has_the_held_out_rows_and_runs_in_the_plain_loop(tmp
     options = {"format": "bundle", "output_dir": tmp_path / "out", "tokenizer": str(vocabulary[0])}
     exported = Path(build_valset(held_out_of=run, **options).path)
     ids, source = read_json(run / "held_out_ids.json"), {task.label: task for task in plain.read_tasks(bundle)}
-    model, result = transformers.AutoModelForCausalLM.from_pretrained(proxy.name), quadmix.eval(proxy.name, val_set=exported)
+    model, result = (
+        transformers.AutoModelForCausalLM.from_pretrained(proxy.name),
+        quadmix.eval(proxy.name, val_set=exported),
+    )
     tasks = plain.read_tasks(exported)
     assert [task.label for task in tasks] == [*ENTRIES, "mine", "ends"]
     for task in tasks:

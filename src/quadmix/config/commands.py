@@ -140,11 +140,18 @@ class ValsetConfig(Command, options.Seed, options.Tokenizer, options.TargetScori
     pass
 
 
-class BuildValsetConfig(ValsetConfig):
+class Part(Options, topic="Target"):
+    part: str = option("all", "The part of the set to use.", "PART", choices=("all", "search", "held-out"))
+    held_out_of: Location | None = option(
+        None, "Use the items that this run held out of its targets.", "RUN", is_path=options.exists
+    )
+
+
+class BuildValsetConfig(ValsetConfig, Part):
     """Build a validation set and write it to a file."""
 
     output_dir: Location = option("valsets", "The folder to write.", "FOLDER", short="-o")
-    format: Strings = option("valset", "The set's files.", "NAME", choices=("valset", "pt", "parquet"))
+    format: Strings = option("valset", "The set's files.", "NAME", choices=("valset", "pt", "parquet", "bundle"))
     input: Location | None = option(None, "A local file of conversations, as a source of openhermes.", "FILE")
 
 
@@ -160,9 +167,8 @@ class ModelsArgument(Options, kw_only=False):
     )
 
 
-class ModelOptions(options.Device, options.Tokenizer, options.Targets, ModelsArgument, topic="Target"):
+class ModelOptions(Part, options.Device, options.Tokenizer, options.Targets, ModelsArgument, topic="Target"):
     task: Strings | None = option(None, "Use only this task.", "NAME")
-    part: str = option("all", "The part of the set to use.", "PART", choices=("all", "search", "held-out"))
     dtype: str = option("float32", "bfloat16 halves a model's memory.", "TYPE", choices=("float32", "bfloat16"))
 
 
@@ -179,8 +185,6 @@ class EvalConfig(Command, options.Cluster, options.Seed, options.TargetCap, Mode
 
     Run it again to resume.
     """
-
-    held_out_of: Location | None = option(None, "Use the items that this run held out.", "RUN", is_path=options.exists)
 
     DEFAULTS_FROM: ClassVar = ScoreConfig.DEFAULTS_FROM | {"num_samples_per_task": "all"}
 

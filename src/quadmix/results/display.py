@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import timedelta
 from functools import singledispatch
+from pathlib import PurePath
 from typing import Any
 
 from rich import box
@@ -100,7 +101,8 @@ def _run_details(result: results.RunResult) -> Parts:
     if (unseen := verdict.unseen_share) < 0.999:
         yield f"The search had seen {1 - unseen:.0%} of the verdict's documents; --proxy-tokens is that large."
     yield "A small proxy's loss is evidence about a large model, not proof."
-    yield f"The search used this set's items. For a clean final evaluation, use those in {result.held_out_ids}"
+    yield "The search used this set's items. For a clean final evaluation, ask only those that it held out:"
+    yield f"  quadmix eval MODEL --held-out-of {shlex.quote(str(PurePath(result.held_out_ids).parent))}"
     yield ""
     yield f"Dataset: {result.dataset} ({result.documents:,} documents, {result.tokens:,} tokens)"
     yield from (f"Recipe:  {result.recipe}", f"Report:  {result.report}")
