@@ -13,14 +13,18 @@ from benchmarks.harness import Row
 from benchmarks.plain import evaluation as plain
 from quadmix.evaluate.jobs import answer_tasks
 from quadmix.evaluate.models import describe_model
-from quadmix.evaluate.tasks import tasks_of_bundle
+from quadmix.evaluate.tasks import Task, tasks_of_bundle
 from quadmix.execution import open_executor
 
 MODEL, CONTEXT, ITEMS = "openai-community/gpt2", 1024, 30
+NEAR_TIE = 0.001  # nats
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:
-    expected, tasks = plain_answers(data / "eval_bundle", scratch), tasks_of_bundle(data / "eval_bundle", cap=ITEMS)
+    return compare(plain_answers(data / "eval_bundle", scratch), tasks_of_bundle(data / "eval_bundle", cap=ITEMS))
+
+
+def compare(expected: list[dict[str, Any]], tasks: list[Task]) -> list[Row]:
     with open_executor() as executor:
         [answers] = answer_tasks([describe_model(MODEL, None)], tasks, executor, "cpu")
     found = {task.name: each for task, each in zip(tasks, answers, strict=True)}
@@ -30,9 +34,12 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         gaps.append(np.abs(ours.losses[index, : len(losses)] - losses))
         if ours.correct[index] != answer["correct"]:
             leads.append(answer["lead"])
-    note = f"of {len(expected)}" + (f", each within {max(leads):.0e} nats of a tie" if leads else "")
+    ties = sum(answer["lead"] < NEAR_TIE for answer in expected)
+    note = f"of {len(expected)}; {ties} are within {NEAR_TIE} nats of a tie"
     return [
-        Row("Answers of gpt2 that differ from the plain loop's", len(leads), "items", note=note),
+        Row("Answers of gpt2 that equal the plain loop's", len(expected) - len(leads), "items", note=note),
+        Row("Answers that differ at a near-tie", sum(lead < NEAR_TIE for lead in leads), "items"),
+        Row("Answers that differ otherwise", sum(lead >= NEAR_TIE for lead in leads), "items"),
         Row("Largest difference in an option's loss", float(np.nanmax(np.concatenate(gaps))), "nats"),
     ]
 

@@ -100,7 +100,7 @@ def test_the_page_stands_alone_and_users_text_stays_text(finished):
     assert "url(" not in page.text and "\u202e" not in page.text
     for text in (SCRIPT + "task", "$x_$ task", MATHS, f"</pre>{SCRIPT}", "top_<i>score"):
         assert text in page.text
-    assert "held_out_ids.json" in page.text and "1 document overlapped the target" in page.text
+    assert "MODEL --held-out-of RUN" in page.text and "1 document overlapped the target" in page.text
 
 
 def test_repeats_and_examples_are_those_of_the_written_dataset(finished, evidence):

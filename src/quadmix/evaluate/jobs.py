@@ -45,7 +45,7 @@ def answer_tasks(
     todo: dict[str, Job] = {}
     keys = []  # [models, tasks, parts]
     for model in models:
-        model, version = replace(model, start=_start(model)), model_version(model.name)
+        model, version = with_start(model), model_version(model.name)
         tokenizer = load_tokenizer(model.tokenizer).fingerprint
         model_key = fingerprint(_RULES, version, tokenizer, model.start, model.context, device, dtype)
         keys.append([[fingerprint(model_key, digest) for digest in cut] for cut in digests])
@@ -80,11 +80,12 @@ def run_job(job: Job) -> tuple[str, Floats]:
     return job.key, np.column_stack(judge(job.questions, prompts, losses, likeliest))
 
 
-def _start(model: NamedModel) -> tuple[int, ...]:
-    """The BOS that nanochat takes. It knows these two only; any other model gets its own start."""
+def with_start(model: NamedModel) -> NamedModel:
+    """With the BOS that nanochat takes. It knows these two only; any other model keeps its own start."""
     tokenizer = load_tokenizer(model.tokenizer)
     named = map(tokenizers.Tokenizer.from_file(str(tokenizer.path)).token_to_id, ("<|bos|>", "<|endoftext|>"))
-    return tuple(token for token in named if token is not None)[:1] or model.start or (tokenizer.end_of_text,)
+    start = tuple(token for token in named if token is not None)[:1] or model.start or (tokenizer.end_of_text,)
+    return replace(model, start=start)
 
 
 def _cut(questions: list[Question], device: str) -> list[list[int]]:

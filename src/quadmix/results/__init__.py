@@ -163,6 +163,8 @@ class ItemCounts(Record):
     tokens: int
     scored_tokens: int
     scored_share: float
+    category: str  # of a task
+    available: int | None  # a task's items before the cap
 
 
 class ValsetResult(Result, ItemCounts):

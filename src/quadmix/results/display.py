@@ -102,7 +102,8 @@ def _run_details(result: results.RunResult) -> Parts:
         yield f"The search had seen {1 - unseen:.0%} of the verdict's documents; --proxy-tokens is that large."
     yield "A small proxy's loss is evidence about a large model, not proof."
     yield "The search used this set's items. For a clean final evaluation, ask only those that it held out:"
-    yield f"  quadmix eval MODEL --held-out-of {shlex.quote(str(PurePath(result.held_out_ids).parent))}"
+    command = "score" if list(search["signal_and_noise"]) == ["whole"] else "eval"  # plain text has no questions
+    yield f"  quadmix {command} MODEL --held-out-of {shlex.quote(str(PurePath(result.held_out_ids).parent))}"
     yield ""
     yield f"Dataset: {result.dataset} ({result.documents:,} documents, {result.tokens:,} tokens)"
     yield from (f"Recipe:  {result.recipe}", f"Report:  {result.report}")
