@@ -6,6 +6,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 import quadmix
@@ -25,7 +26,9 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
         "1,000 documents": write(table[:1000], scratch / "small", 1),
         "100 MB in 8 shards": data / "corpus",
         "100 MB in 2,000 shards": write(table, scratch / "many", 2000),
-        "500 MB in one row group": write(pa.concat_tables([table] * 5), scratch / "huge", 1),
+        "500 MB in one row group": write(
+            pa.concat_tables(distinct_copy(table, n) for n in range(5)), scratch / "huge", 1
+        ),
     }
     outputs = (scratch / f"out-{number}" for number in count())
 
@@ -55,6 +58,12 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
         line = ["valset", "info", "core", "--eval-bundle", data / "eval_bundle", "--num-samples-per-task", cap]
         yield both(f"`valset info`, {name}", line, info, cached=False)
         yield both(f"`valset info`, {name}, cached", line, info)
+
+
+def distinct_copy(table: pa.Table, number: int) -> pa.Table:
+    """Its texts end in `number`, so that none is left out as an exact copy."""
+    texts = pc.binary_join_element_wise(table["text"].cast(pa.string()), str(number), " ")
+    return table.set_column(table.schema.get_field_index("text"), "text", texts)
 
 
 def write(table: pa.Table, folder: Path, shards: int) -> Path:

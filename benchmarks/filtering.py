@@ -52,7 +52,7 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
     workers, corpus = LocalExecutor().workers, scratch / "corpus"
     shards = write_corpus(data, corpus, workers)
     sources = pq.read_table(shards[0], columns=["source"])["source"].unique().to_pylist()
-    columns = {"domain": "source", "quality": {"quality": "quality"}}
+    columns = {"domain": "source", "quality": {"quality": "quality"}, "dedup": "off"}  # the shards repeat texts
     save_recipe(Recipe(sources, ("quality",), 1, 0, 0.1, 0, 0, columns=columns), scratch / "recipe.json")
     first = quadmix.sample(corpus, recipe=scratch / "recipe.json", tokens="1M", output=scratch / "first")
     tokens = sum(counts["tokens_before"] for counts in first["domains"].values())

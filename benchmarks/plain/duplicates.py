@@ -22,7 +22,7 @@ def jaccard(one: Sequence[str], other: Sequence[str]) -> float:
 
 
 def with_datatrove(corpus: Path, work: Path) -> float:
-    """CPU seconds of its signature, bucket and cluster stages. Words end at spaces, which is faster than its default."""
+    """CPU seconds of its signature, bucket and cluster stages. Words end at spaces: faster than its default."""
     from datatrove.pipeline.dedup import minhash
     from datatrove.pipeline.readers import ParquetReader
     from datatrove.utils.logging import logger

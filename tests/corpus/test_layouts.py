@@ -116,7 +116,8 @@ def test_dolma_attributes_follow_their_shard(tmp_path):
 
 @pytest.mark.parametrize(("name", "count"), [("c4", 1000), ("dolma", 10), ("fineweb", 10), ("fineweb_gneissweb", 15)])
 def test_real_files_load(shared_data, name, count):
-    assert quadmix.inspect(shared_data / "native" / name)["documents"] == count
+    result = quadmix.inspect(shared_data / "native" / name)
+    assert result.documents + result.duplicates.left_out == count
     assert len(rows_of(index_of(shared_data / "native" / name, **PRESET_ONLY))) == count
 
 

@@ -74,7 +74,7 @@ def test_the_references_file_applies_to_its_own_shards(sample, tmp_path):
         "sampling_params": {"Religion": curve | {"omega": 0.5}, "History": curve | {"omega": 0.25}},
     }
     (tmp_path / "optimal_parameters.json").write_text(json.dumps(stored))
-    options = {"corpus": tmp_path / "preprocessed_00000.parquet", "preset": "quadmix-preprocessed"}
+    options = {"corpus": tmp_path / "preprocessed_00000.parquet", "preset": "quadmix-preprocessed", "dedup": "off"}
     assert sorted(ids(sample(recipe=tmp_path / "optimal_parameters.json", **options))) == [1, 4, 6]
 
 
@@ -82,7 +82,7 @@ def test_a_domain_of_one_document_is_kept_or_named(sample, tmp_path, caplog):
     pq.write_table(
         pa.table({"id": range(11), "text": ["a b"] * 11, "d": ["lone"] + ["many"] * 10}), tmp_path / "c.parquet"
     )
-    options = {"corpus": tmp_path / "c.parquet", "domain": "d"}
+    options = {"corpus": tmp_path / "c.parquet", "domain": "d", "dedup": "off"}
     assert 0 not in ids(sample(recipe=Recipe(("lone", "many", "none"), (), 0, 0, 0.5, 0, 0), **options))
     assert "No document was selected from these domains: 'lone'" in caplog.text
     assert "no documents in these domains of the recipe: 'none'" in caplog.text

@@ -60,7 +60,8 @@ def _sample(folder, name, **where):
     recipe = Recipe(("books", "code", "web"), ("score",), weights=1, steepness=20, threshold=0.4, boost=1, floor=0.05)
     with mock.patch.dict(os.environ, QUADMIX_CACHE=str(folder / f"{name}-cache")):
         options = {"recipe": recipe, "tokens": "30k", "val_set": folder / "target.jsonl", **COLUMNS, **where}
-        assert quadmix.sample(folder / "corpus", output=folder / name, **options)["contaminated"] == 1
+        result = quadmix.sample(folder / "corpus", output=folder / name, dedup="near", **options)
+        assert (result["contaminated"], result["duplicates"]["left_out"]) == (1, 20)
     return _checksums((folder / name).iterdir())
 
 
@@ -91,6 +92,8 @@ def folder(tmp_path_factory, tokenizer):
     folder = tmp_path_factory.mktemp("ray")
     for number, suffix in enumerate([".parquet", ".jsonl.zst", ".csv", ".parquet"]):
         save(folder / "corpus" / f"{number}{suffix}", documents(200, number))
+    longest = sorted(documents(200, 1), key=lambda row: len(row["text"]))[-20:]
+    save(folder / "corpus" / "4.jsonl", longest[:10] + [row | {"text": row["text"].upper()} for row in longest[10:]])
     leaked = max(documents(200), key=lambda row: len(row["text"]))
     save(folder / "target.jsonl", [{"text": row["text"]} for row in [leaked, *documents(20, 9)]])
     return folder

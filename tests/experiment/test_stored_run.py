@@ -62,7 +62,9 @@ def test_a_rescored_runs_recipe_has_the_first_target_too(run):
 
 def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
     before = json.loads((run / "result.json").read_text())["search"]["proxies"]
-    after = quadmix.rescore(run, tmp_path / "again", device="cpu", workers=1)["search"]["proxies"]
+    result = quadmix.rescore(run, tmp_path / "again", device="cpu", workers=1)
+    after = result["search"]["proxies"]
+    assert result.duplicates.mode == "off" and "by the recipe" in Path(result.report).read_text(encoding="utf-8")
     assert {key: proxy["loss"] for key, proxy in after.items()} == pytest.approx(
         {key: proxy["loss"] for key, proxy in before.items()}, abs=1e-9
     )

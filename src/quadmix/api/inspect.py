@@ -9,6 +9,7 @@ from quadmix.config.model import command
 from quadmix.config.saving import to_flags
 from quadmix.corpus import survey
 from quadmix.corpus.damage import without_bad_shards
+from quadmix.corpus.duplicates.rates import duplicate_rates
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus, with_columns
 from quadmix.execution import open_executor
@@ -43,7 +44,7 @@ def inspect(config: InspectConfig) -> InspectResult:
         while True:
             layout = with_columns(spec, text=text, domain=domain, quality=quality, preset=preset)
             try:
-                index = index_corpus(layout, executor, tokenizer=tokenizer)
+                index = index_corpus(layout, executor, tokenizer=tokenizer, dedup=config.dedup)
                 break
             except UnfitColumn as error:  # further down than the guess looked
                 if not guessed or preset:
@@ -52,9 +53,11 @@ def inspect(config: InspectConfig) -> InspectResult:
                 found = [replace(each, could_be=None) if each.name == error.column else each for each in found]
                 domain, quality = survey.suggest_domain(found), survey.suggest_scores(found)
         scores = survey.score_distributions(index, executor)
+        duplicates = duplicate_rates(index, executor)
 
     options = {"preset": preset, "text": text, "domain": domain, "quality": quality}
     options |= {"tokenizer": tokenizer if tokenizer != defaults.TOKENIZER else None}
+    options |= {"dedup": config.dedup if "dedup" in config.given else None}
     tokens = int(index.domain_tokens.sum())
     return InspectResult(
         shards=len(spec.shards),
@@ -69,6 +72,7 @@ def inspect(config: InspectConfig) -> InspectResult:
             for name, documents, count in zip(index.domains, index.domain_documents, index.domain_tokens, strict=True)
         },
         scores=scores,
+        duplicates=duplicates,
         flags=" ".join(to_flags(options | {"skip_bad_shards": bool(spec.skipped) or None})),
         guessed=guessed,
     )

@@ -51,7 +51,8 @@ def rescore(config: RescoreConfig) -> RunResult:
     earlier = EarlierRun.read(source)
     changes = {name: getattr(config, name) for name in config.given - {"run"}}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in changes else {}
-    settings = RunConfig(**earlier.description["settings"] | reset | changes)
+    before = {"dedup": "off"} | earlier.description["settings"]  # version 1 kept every copy
+    settings = RunConfig(**before | reset | changes)
     with open_executor(config.workers, config.ray) as executor:
         device = choose_device(config.device, executor, bool(config.ray))
         corpus = CorpusSpec.from_json(earlier.description["corpus"])

@@ -9,7 +9,7 @@ from quadmix.config.model import command
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
-from quadmix.dataset.columns import with_recipe_columns
+from quadmix.dataset.columns import dedup_of, with_recipe_columns
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
@@ -23,6 +23,7 @@ def sample(config: SampleConfig) -> SampleResult:
     output, recipe = Path(config.output), _recipe(config)
     tokenizer = choose_tokenizer(recipe, config.tokenizer if "tokenizer" in config.given else None)
     spec = with_recipe_columns(describe_corpus(config.corpus, **config.layout(), exclude=output), recipe, config.text)
+    dedup = config.dedup if "dedup" in config.given else dedup_of(recipe, config.dedup)
     check_output(output, config.format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
@@ -30,7 +31,7 @@ def sample(config: SampleConfig) -> SampleResult:
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
-        index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid)
+        index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid, dedup=dedup)
         manifest = write_dataset(
             index,
             replace(recipe, targets=protected.records),

@@ -129,7 +129,7 @@ class SampleConfig(Command, options.Cluster, options.Targets, options.OutputOpti
         None, "What the domains get that the recipe does not name.", "RULE", choices=("drop", "random")
     )
 
-    DEFAULTS_FROM: ClassVar = dict.fromkeys(("tokens", "max_repeats", "tokenizer"), "the recipe's")
+    DEFAULTS_FROM: ClassVar = dict.fromkeys(("tokens", "max_repeats", "tokenizer", "dedup"), "the recipe's")
 
 
 class SetsArgument(Options, kw_only=False):

@@ -19,6 +19,7 @@ NamedValues = str | float | Sequence[str | float] | Mapping[str, str | float]  #
 
 # A new one is a module of that name in dataset/formats, or in search.
 FORMATS = ("parquet", "jsonl", "nanochat", "megatron", "olmo", "weights")
+DEDUP_MODES = ("exact", "near", "off")
 METHODS = ("guided", "paper")
 
 
@@ -81,6 +82,7 @@ class CorpusFiles(CorpusArgument, Seed, Tokenizer, topic="Corpus"):
 class CorpusOptions(CorpusFiles, topic="Corpus"):
     quality: Strings | None = option(None, "A score column; add :low if lower is better.", "COL[:low]", everyday=True)
     preset: str | None = option(None, "A known corpus layout, in place of the column options.", "NAME")
+    dedup: str = option("exact", "Which copies of a text count as one document.", "MODE", choices=DEDUP_MODES)
 
     def layout(self) -> dict[str, Any]:
         """The keywords of `describe_corpus`."""

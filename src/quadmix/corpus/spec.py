@@ -16,6 +16,7 @@ from quadmix.corpus import sidefiles
 from quadmix.corpus.listing import partition_of
 from quadmix.corpus.presets import PRESETS, Preset
 from quadmix.corpus.shards import find_shards
+from quadmix.corpus.table import COPIES
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
 from quadmix.io.tables.files import Shard, forget_listings, is_remote, locate, reading, stat_all
@@ -54,7 +55,8 @@ class CorpusSpec:
 
     @property
     def columns(self) -> list[str]:
-        return [self.text, *([self.domain] if self.domain else []), *(criterion.column for criterion in self.quality)]
+        scores = (criterion.column for criterion in self.quality if criterion.column != COPIES)
+        return [self.text, *([self.domain] if self.domain else []), *scores]
 
     @property
     def skipped_shards(self) -> list[dict[str, str]]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+from quadmix.config.options import DEDUP_MODES
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec, Criterion
 from quadmix.errors import QuadmixError
@@ -13,6 +14,12 @@ from quadmix.recipe.recipe import Recipe, indices_of
 def columns_of(spec: CorpusSpec) -> dict[str, Any]:
     quality = {entry.name: entry.column + ":low" * entry.low for entry in spec.quality}
     return {"text": spec.text, "domain": spec.domain, "preset": spec.preset, "quality": quality}
+
+
+def dedup_of(recipe: Recipe, default: str) -> str:
+    if (mode := str(recipe.columns.get("dedup") or default).strip().lower()) not in DEDUP_MODES:
+        raise QuadmixError(f'The recipe\'s "dedup" is {mode!r}. Give one of {", ".join(DEDUP_MODES)}.')
+    return mode
 
 
 def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> CorpusSpec:

@@ -58,7 +58,8 @@ def write_dataset(
     """
     folder, chosen_format = Path(folder).absolute(), FORMATS[format]
     recipe = match_corpus(recipe, index, tokens)
-    recipe = replace(recipe, columns=columns_of(index.spec), tokenizer=tokenizer_record(index.tokenizer))
+    columns = columns_of(index.spec) | {"dedup": index.dedup}
+    recipe = replace(recipe, columns=columns, tokenizer=tokenizer_record(index.tokenizer))
     checked = [target.name for target in recipe.targets if decontaminated]
     if tokens is not None:
         check_budget(int(index.domain_tokens.sum()), tokens, recipe.max_repeats)
@@ -105,6 +106,7 @@ def _summary(index: CorpusIndex, selection: Selection) -> dict[str, Any]:
         "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
         "empty": index.empty_documents,
         "contaminated": index.contaminated_documents,
+        "duplicates": {"mode": index.dedup, "left_out": index.duplicate_documents},
         "recipe": selection.recipe.to_json(),
         "inputs": [
             {"path": part.path, "bytes": part.shard.size, "rows": part.stop} for part in index.parts if part.last

@@ -56,7 +56,7 @@ def prepare(
     carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
     protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, *carried)
     avoid = protected.avoid if config.decontaminate else []
-    index = index_corpus(corpus, executor, tokenizer=config.tokenizer, avoid=avoid)
+    index = index_corpus(corpus, executor, tokenizer=config.tokenizer, avoid=avoid, dedup=config.dedup)
     if earlier:
         if earlier.description["corpus_key"] != _corpus_key(index):
             raise QuadmixError(

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from quadmix.corpus.duplicates.rates import duplicate_rates
 from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT
 from quadmix.experiment.prepare import PreparedRun
 from quadmix.experiment.search import Searched
@@ -29,6 +30,7 @@ def report(run: PreparedRun, searched: Searched, judged: Judged, written: Writte
         "verdict": verdict | {"summary": summary},
         "domains": _with_shares(manifest["domains"]),
         "search": searched.record,
+        "duplicates": duplicate_rates(run.runner.index, run.runner.executor),
     } | describe(run)
     rivals, losses = rivals_of(verdict, list(searched.recipes)), judged.losses
     evidence = {

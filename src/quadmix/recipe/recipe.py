@@ -26,7 +26,7 @@ from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, v
 
 VERSION = 2
 _KEYS = ("version", "columns", "tokenizer", "targets", "max_repeats", "scale_epsilon", "other_domains", "domains")
-_COLUMN_KEYS = ("text", "domain", "preset", "quality")
+_COLUMN_KEYS = ("text", "domain", "preset", "quality", "dedup")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _SYMBOLS = {"steepness": "lambda", "threshold": "omega", "boost": "eta", "floor": "epsilon"}
 

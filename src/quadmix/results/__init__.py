@@ -69,6 +69,20 @@ class Decontamination(Record):
     targets: list[str]
 
 
+class Duplicates(Record):
+    mode: str
+    left_out: int
+
+
+class DuplicateRates(Duplicates):
+    """Shares of the documents: exact copies, and near copies beyond those."""
+
+    exact: float
+    near: float
+    near_is_estimated: bool
+    domains: dict[str, dict[str, float]]
+
+
 class DomainCounts(Record):
     documents_before: int
     tokens_before: int
@@ -98,6 +112,7 @@ class RunResult(Result):
     verdict: Verdict
     domains: dict[str, DomainShares]
     search: dict[str, Any]
+    duplicates: DuplicateRates
     quadmix_run: int
 
 
@@ -128,6 +143,7 @@ class SampleResult(Manifest):
     missing_scores: dict[str, int]
     decontamination: Decontamination
     contaminated: int
+    duplicates: Duplicates
     recipe: dict[str, Any]
 
 
@@ -153,6 +169,7 @@ class InspectResult(Result):
     columns: list[dict[str, Any]]
     domains: dict[str, dict[str, Any]]
     scores: dict[str, dict[str, Any]]
+    duplicates: DuplicateRates
     flags: str
     guessed: bool
 

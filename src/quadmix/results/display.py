@@ -134,6 +134,7 @@ def _sample(result: results.SampleResult) -> Parts:
         for name, row in result.domains.items()
     ]
     yield _table("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
+    yield _left_out(result.duplicates)
     if targets := result.decontamination.targets:
         yield f"Left out for overlapping {listed(targets)}: {result.contaminated:,} documents"
     else:
@@ -151,6 +152,20 @@ def _annotate(result: results.AnnotateResult) -> Parts:
     yield f"quadmix run {shlex.quote(result.path)} {result.flags} -o RUN"
 
 
+def _duplicate_rates(rates: results.DuplicateRates) -> Parts:
+    rows = [
+        (name, f"{entry['documents']:,}", f"{entry['exact']:.1%}", f"{entry['near']:.1%}")
+        for name, entry in sorted(rates.domains.items(), key=lambda item: -item[1]["documents"])
+    ]
+    near = "Near copies" + ", estimated" * rates.near_is_estimated
+    yield from _first_rows("Duplicates", ("Domain", "Documents and copies", "Exact copies", near), rows)
+    yield _left_out(rates)
+
+
+def _left_out(duplicates: results.Duplicates) -> str:
+    return f"Left out as copies (--dedup {duplicates.mode}): {duplicates.left_out:,} documents"
+
+
 @_parts.register
 def _inspect(result: results.InspectResult) -> Parts:
     columns = [
@@ -166,6 +181,7 @@ def _inspect(result: results.InspectResult) -> Parts:
         for name, entry in sorted(result.domains.items(), key=lambda item: -item[1]["tokens"])
     ]
     yield from _first_rows("Domains", ("Domain", "Documents", "Tokens", "Share"), domains)
+    yield from _duplicate_rates(result.duplicates)
     scores = [
         (
             name + ":low" * (entry["better"] == "low"),
