@@ -184,6 +184,11 @@ class ItemCounts(Record):
     available: int | None  # a task's items before the cap
 
 
+class TaskCounts(ItemCounts):
+    category: str
+    available: int | None  # before the cap
+
+
 class ValsetResult(Result, ItemCounts):
     path: str
     name: str
@@ -193,7 +198,7 @@ class ValsetResult(Result, ItemCounts):
     block_size: int
     dropped: int
     cut: int
-    tasks: dict[str, ItemCounts]
+    tasks: dict[str, TaskCounts]
     categories: dict[str, ItemCounts]
     faults: list[dict[str, Any]]
     examples: list[dict[str, str]]  # from `valset_info`
