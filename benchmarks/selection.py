@@ -71,7 +71,7 @@ class InMemoryParts:
         return np.bincount(self.whole.domain, self.whole.tokens, len(self.domains)).astype(np.int64)
 
     def table(self, part: int) -> DocumentTable:
-        columns = ("domain", "scores", "tokens", "key", "row")
+        columns = ("domain", "scores", "tokens", "key", "row", *(["absent"] if self.whole.absent is not None else []))
         rows = slice(part * self.part_size, (part + 1) * self.part_size)
         return replace(self.whole, **{name: getattr(self.whole, name)[rows] for name in columns})
 

@@ -14,6 +14,14 @@ def percentiles(scores):
     return (result - 0.5) / len(scores)
 
 
+def percentiles_where_present(scores, absent):
+    """NaN where a document's source lacks the score; the others are ranked among themselves."""
+    result = np.full(scores.shape, np.nan)
+    for n, present in enumerate(~absent.T):
+        result[present, n] = percentiles(scores[present, n : n + 1])[:, 0]
+    return result
+
+
 def ranks(percentiles, domain, tokens, tie_break, weights):
     result = np.empty(len(domain))
     for m, alpha in enumerate(weights):

@@ -39,6 +39,18 @@ def test_any_recipe_meets_any_budget_on_a_messy_corpus(seed):
     assert_array_equal(copies, pool.expected_copies(fitted))
 
 
+def test_the_budget_is_met_however_unequal_the_documents():
+    for seed in range(300):
+        random = np.random.default_rng(seed)
+        count = random.integers(200, 3000)
+        lengths, domain = 1 + random.lognormal(5, 1 + seed % 3, count), random.integers(1 + seed % 4, size=count)
+        table = table_of(random.random((count, 1)), lengths, domain, seed)
+        recipe = recipe_for(table, 1, 10 ** random.uniform(0, 3), *random.uniform([0.05, 0, 0], [1, 2.2, 0.01]))
+        budget = int(table.tokens.sum() * random.uniform(0.05, 2))
+        _, copies = Documents.from_table(table, 0).select(recipe, budget)
+        assert copies @ table.tokens == pytest.approx(budget, rel=1.1 * TOLERANCE), seed
+
+
 def test_one_factor_on_omega_is_all_that_moves(pool):
     recipe = paper_recipe(pool.domains, pool.criteria)
     fitted = pool.fit_budget(recipe, int(pool.domain_tokens.sum()) // 5)

@@ -46,8 +46,8 @@ def test_only_scores_that_float32_changes_need_64_bits():
 def test_neighbouring_percentiles_stay_apart_when_merged(size, dtype):
     for first in (0, size // 2, size - 10_000):
         percentiles = ((first + 0.5 + np.arange(10_000)) / size).astype(dtype)[:, None]
-        shortfall = merge(percentiles, np.zeros(10_000, np.int32), np.ones((1, 1)))
-        assert (shortfall[1:] < shortfall[:-1]).all()
+        quality = merge(percentiles, np.zeros(10_000, np.int32), np.ones((1, 1)), np.zeros(10_000, np.int32))
+        assert (quality[1:] < quality[:-1]).all()
 
 
 def test_a_pool_too_large_for_float32_has_exact_percentiles(monkeypatch):

@@ -2,19 +2,26 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+from quadmix.base.arrays import Floats
+from quadmix.base.progress import log
 from quadmix.base.sizes import parse_size
 from quadmix.config.commands import SampleConfig
 from quadmix.config.model import command
 from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.spec import describe_corpus
+from quadmix.dataset.annotated import check_clusters
 from quadmix.dataset.columns import dedup_of, with_recipe_columns
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
-from quadmix.recipe.recipe import Recipe, load_recipe
+from quadmix.recipe.budget import budget_for_shares
+from quadmix.recipe.recipe import Recipe, as_recipe
 from quadmix.results import SampleResult
+
+_NOTABLE_MISS = 0.005  # in a domain's share
 
 
 @command(SampleConfig)
@@ -22,8 +29,12 @@ def sample(config: SampleConfig) -> SampleResult:
     """Write the documents that `recipe` selects. Returns the dataset's manifest, with its `path`."""
     output, recipe = Path(config.output), _recipe(config)
     tokenizer = choose_tokenizer(recipe, config.tokenizer if "tokenizer" in config.given else None)
-    spec = with_recipe_columns(describe_corpus(config.corpus, **config.layout(), exclude=output), recipe, config.text)
+    spec = describe_corpus(config.corpus, **config.layout(), exclude=output)
+    if recipe.shares is not None and config.quality:
+        recipe = recipe.ranked_by([criterion.name for criterion in spec.quality])
+    spec = with_recipe_columns(spec, recipe, config.text)
     dedup = config.dedup if "dedup" in config.given else dedup_of(recipe, config.dedup)
+    check_clusters(spec, recipe)
     check_output(output, config.format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
@@ -32,20 +43,36 @@ def sample(config: SampleConfig) -> SampleResult:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid, dedup=dedup)
+        tokens = None if config.tokens is None else parse_size(config.tokens)
+        if recipe.shares is not None:
+            recipe = recipe.match(index.domains, index.criteria)
+            tokens = budget_for_shares(recipe, index.domain_tokens, tokens)
+            if config.tokens is None:
+                log.info("Taking %s tokens, the most that meets the shares with no repeats.", f"{tokens:,}")
         manifest = write_dataset(
             index,
             replace(recipe, targets=protected.records),
             output,
             executor,
-            tokens=None if config.tokens is None else parse_size(config.tokens),
+            tokens=tokens,
             format=config.format,
             seed=config.seed,
             decontaminated=config.decontaminate,
         )
+    if recipe.shares is not None:
+        _warn_of_missed_shares(recipe.shares, manifest)
     return SampleResult(manifest)
 
 
+def _warn_of_missed_shares(shares: Floats, manifest: dict[str, Any]) -> None:
+    for wanted, (name, counts) in zip(shares, manifest["domains"].items(), strict=True):
+        if abs((share := counts["tokens_after"] / manifest["tokens"]) - wanted) > _NOTABLE_MISS:
+            log.warning(
+                "%r has %.1f%% of the tokens, not %.1f%%: documents are too long for this budget. Raise --tokens.",
+                *(name, 100 * share, 100 * wanted),
+            )
+
+
 def _recipe(config: SampleConfig) -> Recipe:
-    if not isinstance(recipe := config.recipe, Recipe):
-        recipe = load_recipe(Path(recipe)) if isinstance(recipe, str) else Recipe.from_json(recipe)
+    recipe = as_recipe(config.recipe)
     return replace(recipe, **{name: getattr(config, name) for name in config.given & {"max_repeats", "other_domains"}})

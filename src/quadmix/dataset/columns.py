@@ -6,6 +6,7 @@ from typing import Any
 from quadmix.config.options import DEDUP_MODES
 from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.spec import CorpusSpec, Criterion
+from quadmix.dataset.annotated import clusters_of
 from quadmix.errors import QuadmixError
 from quadmix.recipe.fields import check_keys
 from quadmix.recipe.recipe import Recipe, indices_of
@@ -13,7 +14,8 @@ from quadmix.recipe.recipe import Recipe, indices_of
 
 def columns_of(spec: CorpusSpec) -> dict[str, Any]:
     quality = {entry.name: entry.column + ":low" * entry.low for entry in spec.quality}
-    return {"text": spec.text, "domain": spec.domain, "preset": spec.preset, "quality": quality}
+    clusters = {"clusters": " ".join(sorted(found))} if (found := clusters_of(spec)) else {}
+    return {"text": spec.text, "domain": spec.domain, "preset": spec.preset, "quality": quality} | clusters
 
 
 def dedup_of(recipe: Recipe, default: str) -> str:
@@ -30,10 +32,8 @@ def with_recipe_columns(spec: CorpusSpec, recipe: Recipe, text: str | None) -> C
     if not all(isinstance(name, str | None) for name in names) or saved["preset"] not in (None, *PRESETS):
         raise QuadmixError('The recipe\'s "columns" cannot be read. Remove them, and give the column options.')
     keys, used = list(options), recipe.weights.sum(axis=0) > 0
-    entries, given = (
-        indices_of(keys, recipe.criteria),
-        indices_of([entry.name for entry in spec.quality], recipe.criteria),
-    )
+    entries = indices_of(keys, recipe.criteria)
+    given = indices_of([entry.name for entry in spec.quality], recipe.criteria)
     if -1 in entries:  # a misspelt entry would cost its criterion the column and the direction
         spare = [key for n, key in enumerate(keys) if n not in entries]
         check_keys(spare, 'The recipe\'s "quality" in "columns"', recipe.criteria)

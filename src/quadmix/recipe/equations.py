@@ -42,19 +42,35 @@ def expected_copies(ranks: Floats, domain: NDArray[np.int32], curves: Floats, ma
     return copies
 
 
-def merge(percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: Floats) -> NDArray[np.uint32]:
-    """The α-weighted sum of percentiles as a 32-bit quality key. The best possible is 0, so it sorts first."""
+def merge(
+    percentiles: NDArray[np.floating], domain: NDArray[np.int32], weights: Floats, ties: NDArray[np.int32]
+) -> NDArray[np.uint32]:
+    """The α-weighted mean of percentiles as a 32-bit quality key. The best possible is 0, so it sorts first.
+
+    A percentile is NaN where the document's source lacks that score. The mean is then over the others; if they have no
+    weight, the tie-break stands in as a random percentile.
+    """
     totals = weights.sum(axis=1, keepdims=True)
-    return _quality_keys(percentiles, domain, np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST))
+    scaled = np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST)
+    return _quality_keys(percentiles, domain, scaled, ties)
 
 
 @njit(cache=True, nogil=True)
-def _quality_keys(percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: Floats) -> NDArray[np.uint32]:
+def _quality_keys(
+    percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: Floats, ties: NDArray[np.int32]
+) -> NDArray[np.uint32]:
     keys = np.empty(len(domain), np.uint32)
     for i in range(len(domain)):
         row, quality = np.uint32(domain[i]), 0.0
         for n in range(scaled.shape[1]):
             quality += scaled[row, n] * percentiles[i, n]
+        if np.isnan(quality):
+            quality, present, total = 0.0, 0.0, 0.0
+            for n in range(scaled.shape[1]):
+                total += scaled[row, n]
+                if not np.isnan(percentiles[i, n]):
+                    quality, present = quality + scaled[row, n] * percentiles[i, n], present + scaled[row, n]
+            quality = quality * (total / present) if present else total * (1 - (ties[i] + 0.5) / 2**TIE_BITS)
         keys[i] = np.int64(_LARGEST - quality)
     return keys
 

@@ -19,14 +19,14 @@ def read_strictly(path: Path) -> Any:
             data = file.read(input_limits.ROW_BYTES + 1)
         input_limits.check_size(len(data), "it")
         input_limits.check_json_depth(data)
-        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=_each_key_once)
+        return json.loads(data.decode("utf-8-sig"), object_pairs_hook=each_key_once)
     except FileNotFoundError:
         raise QuadmixError("The file does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
         raise QuadmixError(f"The file cannot be read as UTF-8 JSON ({error}). Mend or replace it.") from None
 
 
-def _each_key_once(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
+def each_key_once(pairs: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     if len(entries := dict(pairs)) < len(pairs):
         raise QuadmixError(f"{Counter(name for name, _ in pairs).most_common(1)[0][0]!r} is given twice. Remove one.")
     return entries
@@ -41,7 +41,7 @@ def as_object(value: Any, what: str) -> dict[str, Any]:
 
 def as_fields(value: Any, what: str, known: Collection[str] | None = None) -> dict[str, Any]:
     """An object whose keys are the format's, in lower case. A misspelt key must not pass for its default."""
-    entries = _each_key_once([(name.strip().lower(), entry) for name, entry in as_object(value, what).items()])
+    entries = each_key_once([(name.strip().lower(), entry) for name, entry in as_object(value, what).items()])
     if known is not None:
         check_keys(entries, what, known)
     return entries

@@ -4,18 +4,17 @@ The curve's parameters are solved from the share, so every candidate meets the b
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from quadmix.base.arrays import Floats
 from quadmix.recipe.equations import sampling_curve
 from quadmix.recipe.recipe import Recipe
+from quadmix.recipe.shares import DEPTHS, curve_for_rate
 from quadmix.search.limits import ShareLimits
 
-_DEPTHS = (np.arange(256) + 0.5) / 256  # ranks as shares of ω
 _SLACK = 1e-4  # in a share
-_TAPER = (2.0, 2000.0)  # λω: from a slope that spans the selection to a step
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Space:
     def allows(self, recipe: Recipe) -> bool:
         """Whether a recipe of this space keeps to the limits. A domain's rate is the area under its curve."""
         steepness, threshold, boost, floor = recipe.curves[:, :, None]
-        copies = sampling_curve(_DEPTHS * threshold, steepness, threshold, boost, floor, self.max_repeats)
+        copies = sampling_curve(DEPTHS * threshold, steepness, threshold, boost, floor, self.max_repeats)
         taken = self.supply * (floor + threshold * (copies - floor)).mean(1)
         shares = taken / taken.sum()
         return bool(((self.limits.low - _SLACK <= shares) & (shares <= self.limits.high + _SLACK)).all())
@@ -67,8 +66,8 @@ class Space:
     def curves(self, candidate: Candidate) -> Floats:
         """λ, ω, η and ε, [domains, 4]."""
         rates = candidate.shares / np.maximum(self.supply, 1e-300)
-        rows = np.stack([rates, candidate.spread, candidate.boost, candidate.sharpness], axis=1).tolist()
-        return np.array([_curve(*row, self.max_repeats) for row in rows])
+        rows = np.stack([rates, candidate.spread * rates, candidate.boost, candidate.sharpness], axis=1).tolist()
+        return np.array([curve_for_rate(*row, self.max_repeats) for row in rows])
 
     def move(self, candidate: Candidate, random: np.random.Generator, size: float) -> Candidate:
         """Change one thing about one domain. `size` 1 is a bold step."""
@@ -110,30 +109,3 @@ def average(candidates: list[Candidate]) -> Candidate:
 
     ranking = {name: mean(name, ranked) for name in ("weights", "boost", "sharpness")}
     return Candidate(shares.mean(0), spread=mean("spread", shares), **ranking)
-
-
-@lru_cache(maxsize=4096)
-def _curve(rate: float, spread: float, boost: float, sharpness: float, cap: float) -> tuple[float, ...]:
-    """λ, ω, η and ε that take `rate` times a domain's tokens.
-
-    Rank is uniform over a domain's tokens, so the curve's area is that rate, whatever the documents are.
-    """
-    floor = spread * rate
-    if (ranked := rate - floor) < 1e-12:  # nothing, or rounding
-        return 0.0, 0.0, 0.0, floor
-
-    def shape(push: float) -> tuple[float, float, float]:
-        """λω, η, and the mean copies above ε, with the curve pushed towards its highest."""
-        taper = _TAPER[0] * (_TAPER[1] / _TAPER[0]) ** (sharpness + push * (1 - sharpness))
-        exponent = float(np.log2(cap)) * (boost + push * (1 - boost))
-        return taper, exponent, float(sampling_curve(_DEPTHS, taper, 1.0, exponent, floor, cap).mean()) - floor
-
-    taper, exponent, copies = shape(0.0)
-    if copies < ranked:  # the whole domain is too small at this curve, so it repeats more
-        low, high = 0.0, 1.0
-        for _ in range(16):
-            middle = (low + high) / 2
-            low, high = (middle, high) if shape(middle)[2] < ranked else (low, middle)
-        taper, exponent, copies = shape(high)
-    threshold = ranked / max(copies, ranked)
-    return taper / threshold, threshold, exponent, floor

@@ -124,7 +124,7 @@ class UnigramModel:
         _add_documents(counts, log_missed, *table, chosen, extra * scale, missed)
         amounts = supply * sizes
         again = np.maximum(extra + floor - 1, 0) @ amounts + max(floor - 1, 0) * (supply - amounts.sum())
-        quality = (extra * amounts) @ (documents.percentiles[chosen] - 0.5)
+        quality = (extra * amounts) @ np.nan_to_num(documents.percentiles[chosen] - 0.5)
         return SelectionStats(floor * supply + extra @ amounts, quality, again, counts, log_missed)
 
 

@@ -39,11 +39,14 @@ class Gain:
 def baselines(space: Space, documents: Documents) -> dict[str, Recipe]:
     """A random selection and the top by each criterion, within the limits. `documents` is a uniform sample."""
     arms = {RANDOM: space.recipe(space.natural())}
-    wanted = documents.domain_tokens.sum() / space.supply.sum()
     for i, criterion in enumerate(space.criteria):
-        order = np.lexsort((documents.tie_break, -documents.percentiles[:, i]))
-        top = order[: np.searchsorted(np.cumsum(documents.tokens[order]), wanted) + 1]
-        taken = np.bincount(documents.domain[top], documents.tokens[top], len(space.domains))
+        # Sources that lack the score cannot be compared with the others, so they keep their share.
+        absent = np.isnan(documents.percentiles[:, i])
+        order = np.lexsort((documents.tie_break, -documents.percentiles[:, i]))[: np.count_nonzero(~absent)]
+        wanted = documents.tokens[order].sum(dtype=np.int64) / space.supply.sum()
+        rates = absent / max(space.supply.sum(), 1)
+        rates[order[: np.searchsorted(np.cumsum(documents.tokens[order]), wanted) + 1]] = 1
+        taken = np.bincount(documents.domain, documents.tokens * rates, len(space.domains))
         shares = space.supply * taken / np.maximum(documents.domain_tokens, 1)
         arms[f"top_{criterion}"] = space.recipe(space.plain(shares, np.eye(len(space.criteria))[i]))
     return arms

@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 
 from quadmix.base.arrays import Floats
 from quadmix.corpus.table import DocumentTable
-from quadmix.recipe.budget import SortedRanks, fit_budget, threshold_bound
+from quadmix.recipe.budget import SortedRanks, budget_for_shares, fit_budget, fit_shares, threshold_bound
 from quadmix.recipe.equations import expected_copies, merge, tie_breaks
 from quadmix.recipe.recipe import Recipe
-from quadmix.selection.sorting import INDEX_MASK, doubled_mid_ranks, needs_64_bits, score_keys, sorted_with_indices
+from quadmix.selection.exact_shares import close_gaps, share_gaps
+from quadmix.selection.sorting import INDEX_MASK, doubled_mid_ranks, needs_64_bits, present_keys, sorted_with_indices
 
 _BIN_SHIFT = 24  # 256 bins of merged quality show where each domain can be cut
 _FLOAT32_DOCUMENTS = 2**24  # with fewer, float32 tells all percentiles apart
@@ -24,7 +25,7 @@ _FLOAT32_DOCUMENTS = 2**24  # with fewer, float32 tells all percentiles apart
 
 @dataclass(frozen=True, eq=False)
 class Documents:
-    percentiles: NDArray[np.floating]  # [documents, criteria]
+    percentiles: NDArray[np.floating]  # [documents, criteria]; NaN where the document's source lacks the score
     domain: NDArray[np.int32]  # [documents]
     tokens: NDArray[np.int32]  # [documents]
     tie_break: NDArray[np.int32]  # [documents]
@@ -33,9 +34,10 @@ class Documents:
 
     @classmethod
     def from_table(cls, table: DocumentTable, seed: int) -> "Documents":
-        percentiles = np.empty(table.scores.shape, np.float32 if len(table) < _FLOAT32_DOCUMENTS else np.float64)
+        percentiles = np.full(table.scores.shape, np.nan, np.float32 if len(table) < _FLOAT32_DOCUMENTS else np.float64)
         for n, wide in enumerate(needs_64_bits(table.scores)):
-            percentiles[:, n] = doubled_mid_ranks(score_keys(table.scores, n, wide)) / (2 * len(table))
+            keys, present = present_keys(table, n, wide), slice(None) if table.absent is None else ~table.absent[:, n]
+            percentiles[present, n] = doubled_mid_ranks(keys) / (2 * len(keys))
         return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
 
     def __len__(self) -> int:
@@ -59,7 +61,10 @@ class Documents:
         return ranks
 
     def expected_copies(self, recipe: Recipe) -> Floats:
+        """Under the recipe as it stands. Shares fill the largest budget that repeats nothing."""
         recipe = recipe.match(self.domains, self.criteria)
+        if recipe.shares is not None:
+            return self.select(recipe, budget_for_shares(recipe, self.domain_tokens, None))[1]
         return self._copies(recipe, *self._rank(recipe.weights, recipe.threshold))
 
     def fit_budget(self, recipe: Recipe, tokens: int) -> Recipe:
@@ -68,19 +73,26 @@ class Documents:
     def select(self, recipe: Recipe, tokens: int) -> tuple[Recipe, Floats]:
         """The recipe brought to `tokens`, and each document's expected copies under it."""
         fitted, documents, sorted_ranks = self._fit(recipe, tokens)
-        return fitted, self._copies(fitted, documents, sorted_ranks)
+        copies = self._copies(fitted, documents, sorted_ranks)
+        if fitted.shares is not None:
+            gaps = share_gaps(fitted, tokens, np.bincount(self.domain, copies * self.tokens, len(self.domains)))
+            copies[documents] += close_gaps(
+                fitted, *gaps, sorted_ranks.ranks, self.domain[documents], self.tokens[documents]
+            )
+        return fitted, copies
 
     def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], SortedRanks]:
         recipe = recipe.match(self.domains, self.criteria)
-        documents, sorted_ranks = self._rank(
-            recipe.weights, threshold_bound(recipe, tokens, self.domain_tokens, self._longest)
-        )
+        if recipe.shares is not None:
+            return fit_shares(recipe, self.domain_tokens, tokens), *self._rank(recipe.weights, np.sign(recipe.shares))
+        depth = threshold_bound(recipe, tokens, self.domain_tokens, self._longest)
+        documents, sorted_ranks = self._rank(recipe.weights, depth)
         return fit_budget(recipe, tokens, sorted_ranks), documents, sorted_ranks
 
     def _rank(self, weights: Floats, depth: Floats) -> tuple[NDArray[np.uint32], SortedRanks]:
         """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
         position, by_position = self._tie_order
-        quality = merge(self.percentiles, self.domain, weights)
+        quality = merge(self.percentiles, self.domain, weights, self.tie_break)
         wanted = depth * np.maximum(self.domain_tokens, 1)
         keys, offsets = _best_keys(quality, self.domain, self.tokens, position, wanted)
         for start, stop in pairwise(offsets.tolist()):

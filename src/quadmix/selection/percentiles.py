@@ -1,6 +1,7 @@
 """Exact percentiles of each criterion over a corpus of any size, by one external sort per criterion.
 
-Tied scores share their mid-rank. Mid-ranks are stored doubled, which makes them integers.
+Tied scores share their mid-rank. Mid-ranks are stored doubled, which makes them integers. Documents whose source lacks
+a score take no part in its sort.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 
 from quadmix.execution import Executor
 from quadmix.selection.external_sort import Buckets, Chunks, SortFiles, load, save
-from quadmix.selection.sorting import doubled_mid_ranks, needs_64_bits, score_keys
+from quadmix.selection.sorting import doubled_mid_ranks, needs_64_bits, present_keys, score_keys
 
 _BLOCK = 2048  # keys that stay in the L1 cache while they are compared with every edge
 
@@ -27,12 +28,13 @@ class Percentiles:
     tied: NDArray[np.bool_]  # [buckets]: it holds one score, however many documents, and needs no sorting
 
     def read(self, chunk: int, out: NDArray[np.float64]) -> None:
+        """Fill `out` for the documents of the chunk whose source has the score."""
         bounds = self.buckets.bounds
         before, sizes = bounds.sum(axis=0), np.diff(bounds[chunk]) * ~self.tied
         bucket_of = load(self.buckets.files.chunk_file(chunk), np.uint16, len(out), self.key_type.itemsize * len(out))
         within = self.buckets.collect(chunk, np.uint32, np.flatnonzero(~self.tied))
         starts = before[:-1] + np.where(self.tied, before[1:], before[:-1])
-        _to_percentiles(bucket_of, within, np.cumsum(sizes) - sizes, starts, self.tied, 0.5 / before[-1], out)
+        _to_percentiles(bucket_of, within, np.cumsum(sizes) - sizes, starts, self.tied, 0.5 / max(before[-1], 1), out)
 
 
 def store_percentiles(chunks: Chunks, executor: Executor, criteria: list[int]) -> list[Percentiles]:
@@ -73,7 +75,7 @@ def _sample_scores(chunks: Chunks, chunk: int) -> tuple[NDArray[np.float64], NDA
 
 def _split_chunk(chunks: Chunks, all_edges: dict[int, NDArray], chunk: int) -> list[NDArray[np.int64]]:
     pieces = [
-        [score_keys(table.scores, criterion, edges.dtype == np.uint64) for criterion, edges in all_edges.items()]
+        [present_keys(table, criterion, edges.dtype == np.uint64) for criterion, edges in all_edges.items()]
         for table in chunks.tables(chunk)
     ]
     bounds = []

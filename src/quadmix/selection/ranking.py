@@ -48,13 +48,20 @@ def ranks_of(buckets: Buckets, chunk: int) -> Floats:
 def _sort_chunk(
     chunks: Chunks, files: SortFiles, criteria: list[Percentiles], weights: Floats, seed: int, chunk: int
 ) -> tuple[int, NDArray[np.uint64]]:
-    pieces = [(table.domain, table.tokens, tie_breaks(table.key, seed)) for table in chunks.tables(chunk)]
-    domain, tokens, ties = map(np.concatenate, zip(*pieces, strict=True))
-    del pieces
+    pieces = [(table.domain, table.tokens, tie_breaks(table.key, seed), table.absent) for table in chunks.tables(chunk)]
+    *fields, masks = zip(*pieces, strict=True)
+    ends = np.cumsum([len(own) for own in fields[0]])
+    domain, tokens, ties = map(np.concatenate, fields)
+    del pieces, fields
     percentiles = np.zeros((weights.shape[1], len(domain)))
     for criterion in criteria:
-        criterion.read(chunk, percentiles[criterion.criterion])
-    keys = _sort_keys(domain, merge(percentiles.T, domain, weights), ties)
+        row, present = percentiles[criterion.criterion], np.ones(len(domain), np.bool_)
+        for own, absent in zip(np.split(present, ends[:-1]), masks, strict=True):
+            own[:] = True if absent is None else ~absent[:, criterion.criterion]
+        criterion.read(chunk, packed := row[: np.count_nonzero(present)])
+        if len(packed) < len(row):
+            row[present], row[~present] = packed.copy(), np.nan
+    keys = _sort_keys(domain, merge(percentiles.T, domain, weights, ties), ties)
     del percentiles
     order = stable_order(keys)
     keys = keys.take(order)

@@ -8,6 +8,8 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
+from quadmix.corpus.table import DocumentTable
+
 INDEX_BITS = 31
 INDEX_MASK = 2**INDEX_BITS - 1
 
@@ -19,6 +21,12 @@ def needs_64_bits(scores: NDArray[np.float64]) -> NDArray[np.bool_]:
     if scores.size:
         _mark_changed(np.ascontiguousarray(scores, np.float64).ravel(), changed.ravel())
     return np.logical_or.reduce(changed)
+
+
+def present_keys(table: DocumentTable, criterion: int, wide: bool) -> NDArray[np.unsignedinteger]:
+    """`score_keys` of the documents whose source has the score."""
+    keys = score_keys(table.scores, criterion, wide)
+    return keys if table.absent is None else keys[~table.absent[:, criterion]]
 
 
 def score_keys(scores: NDArray[np.float64], criterion: int, wide: bool) -> NDArray[np.unsignedinteger]:
