@@ -109,7 +109,7 @@ def test_similarity_follows_the_search_part_and_ignores_the_held_out_part(tmp_pa
 
 def test_an_interrupted_command_resumes_and_workers_change_no_byte(tmp_path, small_pieces, monkeypatch):
     corpus, written, real = save(tmp_path / "a.jsonl", documents(150)), [], write._write
-    files = len(quadmix.annotate(corpus, tmp_path / "whole", workers=4)["files"])
+    files = sum("input" in entry for entry in quadmix.annotate(corpus, tmp_path / "whole", workers=4)["files"])
 
     def failing_once(task, job):
         written.append(job[1].name)

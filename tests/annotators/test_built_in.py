@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.plain import annotating as plain
 from quadmix.annotators import similarity
-from quadmix.annotators.clusters import OTHER, fit_clusters
+from quadmix.annotators.clusters import OTHER, Centres, fit_clusters
 from quadmix.annotators.similarity import Similarity
 from quadmix.annotators.statistics import Statistics, statistics
 from tests.annotators.topics import TOPICS, batch, documents
@@ -56,7 +56,7 @@ def test_similarity_matches_exact_counts_where_no_buckets_collide(tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_clusters_find_planted_topics_and_are_named_by_their_words(seed):
-    centres = fit_clusters(batch([row["text"] for row in documents(200, seed)]), 3, seed)
+    centres = Centres(**fit_clusters(batch([row["text"] for row in documents(200, seed)]), 3, seed))
     unseen = documents(100, 9)
     *names, strange = centres(batch([*(row["text"] for row in unseen), "zzz 123"]))[0].to_pylist()
     assert len(set(names)) == 3 and strange == OTHER
@@ -69,4 +69,4 @@ def test_clusters_find_planted_topics_and_are_named_by_their_words(seed):
     [(["only one"], 1), (["1 2", "1 2"], 1), (["same text"] * 5, 1), (["red fox", "blue whale"] * 3, 2)],
 )
 def test_a_corpus_with_too_few_distinct_texts_gets_fewer_clusters(texts, domains):
-    assert len(set(fit_clusters(batch(texts), 10, 0)(batch(texts))[0].to_pylist())) == domains
+    assert len(set(Centres(**fit_clusters(batch(texts), 10, 0))(batch(texts))[0].to_pylist())) == domains

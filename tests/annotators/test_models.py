@@ -200,3 +200,16 @@ def test_models_fill_columns_in_worker_processes(tmp_path, monkeypatch, regresso
     assert found["domain"].to_pylist() == [*column(options["domain_model"], domain=True), None]
     for name, option in zip(result["quality"][3:], scorers, strict=True):
         np.testing.assert_allclose(found[name], [*column(option), np.nan], **CLOSE)
+
+
+def test_like_runs_the_same_models_from_any_folder_and_notices_a_changed_one(tmp_path, fasttext_file, monkeypatch):
+    corpus, model = save(tmp_path / "a.jsonl", documents(20)), tmp_path / "model.bin"
+    model.write_bytes(fasttext_file.read_bytes())
+    monkeypatch.chdir(tmp_path)
+    quadmix.annotate(corpus, "first", scorer="fasttext:model.bin#hq", domain_model="fasttext:model.bin", workers=1)
+    monkeypatch.chdir("first")
+    quadmix.annotate(corpus, tmp_path / "second", like=".", workers=1)
+    assert pq.read_table(tmp_path / "second") == pq.read_table(tmp_path / "first")
+    os.utime(model, (1, 1))
+    with pytest.raises(QuadmixError, match=r"model\.bin would differ"):
+        quadmix.annotate(corpus, tmp_path / "third", like=".", workers=1)

@@ -1,6 +1,7 @@
 """The interface of an annotator: it is fitted on a sample of the corpus, and then adds columns to each batch."""
 
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -9,16 +10,20 @@ from numpy.typing import NDArray
 
 from quadmix.annotators.words import Texts
 
+BUILT_IN = ("clusters", "statistics", "similarity")  # modules with an `annotator`, in the order of their columns
+FITTED = ("clusters", "similarity")  # these save what they fit, with `saved.py`
+
 Columns = Sequence[NDArray[Any] | pa.Array]  # each has a value per text
 Annotate = Callable[[Texts], Columns]  # it is sent to workers, so it must pickle
 
 
 class BuiltInOptions(NamedTuple):
-    """The options from which a built-in module's `annotator(wanted)` gives its annotator, or None."""
+    """The options from which a built-in module's `annotator(options)` gives its annotator, or None."""
 
     clusters: int  # 0 for none
     statistics: bool
     target: Sequence[str]  # the validation set's search part; empty without one
+    target_key: str | None = None  # stands in for `target` where its model is taken over
 
 
 class Annotator(Protocol):
@@ -31,4 +36,9 @@ class Annotator(Protocol):
         """All that its values depend on, apart from the corpus and the seed."""
 
     def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
-        """Learn from a sample of the corpus. What is saved in `work` is still there when the command resumes."""
+        """Learn from a sample of the corpus. A model that is already saved in `work` is used as it is."""
+
+
+def built_in_annotators(options: BuiltInOptions) -> list[Annotator]:
+    offered = (import_module(f"quadmix.annotators.{name}").annotator(options) for name in BUILT_IN)
+    return [annotator for annotator in offered if annotator is not None]

@@ -3,7 +3,7 @@
 Words are hashed, and the 20,000 commonest in a sample form the vocabulary. Assigning a text is one sparse matmul.
 """
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +15,9 @@ from scipy.sparse import csr_array
 
 from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
 from quadmix.annotators.kmeans import Matrix, find_centres, sums_by
+from quadmix.annotators.saved import Arrays, load_or_fit, saved_file
 from quadmix.annotators.words import Hashes, Offsets, Texts
 from quadmix.base.progress import log
-from quadmix.io.storage import atomic
 
 OTHER = "other"  # the domain of a text that has none of the vocabulary's words
 _BUCKETS = 1 << 20
@@ -46,41 +46,43 @@ class Clusters:
         return {"annotator": "clusters", "count": self.count}
 
     def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
-        # Another machine's rounding could give other clusters, so a resumed command takes the saved ones.
-        if not (saved := work / "clusters.npz").exists():
-            with atomic(saved) as partial, partial.open("wb") as file:
-                np.savez(file, **asdict(fit_clusters(sample, self.count, seed)))
-        with np.load(saved) as arrays:
-            return Centres(**arrays)
+        return load_or_fit(saved_file(work, "clusters"), lambda: fit_clusters(sample, self.count, seed), Centres)
 
 
-def annotator(wanted: BuiltInOptions) -> Clusters | None:
-    return Clusters(wanted.clusters) if wanted.clusters else None
+def annotator(options: BuiltInOptions) -> Clusters | None:
+    return Clusters(options.clusters) if options.clusters else None
 
 
-@dataclass(frozen=True)
 class Centres:
-    word_ids: Ints  # [buckets], each word's index in the vocabulary, or -1
-    weights: Matrix  # [vocabulary, clusters], the centres times each word's IDF
-    names: NDArray[np.str_]
+    def __init__(self, vocabulary: NDArray[np.int64], weights: Matrix, names: NDArray[np.uint8]) -> None:
+        """`vocabulary` holds hash buckets, `weights` the centres times each word's IDF, and `names` UTF-8 lines."""
+        self.word_ids, self.names = _word_ids(vocabulary), names.tobytes().decode().splitlines()
+        self.weights = weights.reshape(len(vocabulary), len(self.names))
 
     def __call__(self, texts: Texts) -> Columns:
         similarity = _frequencies(texts, self.word_ids, len(self.weights)) @ self.weights
         # The last column wins only where no centre is closer than 0.
         nearest = np.pad(similarity, [(0, 0), (0, 1)], constant_values=1e-20).argmax(axis=1)
-        return [pa.array([*self.names.tolist(), OTHER]).take(nearest)]
+        return [pa.array([*self.names, OTHER]).take(nearest)]
 
 
-def fit_clusters(sample: Texts, count: int, seed: int) -> Centres:
+def _word_ids(vocabulary: NDArray[np.int64]) -> Ints:
+    """[buckets], each word's index in the vocabulary, or -1."""
+    word_ids = np.full(_BUCKETS, -1, np.int32)
+    word_ids[vocabulary] = np.arange(len(vocabulary))
+    return word_ids
+
+
+def fit_clusters(sample: Texts, count: int, seed: int) -> Arrays:
+    """The arguments of `Centres`."""
     everything = _frequencies(sample, np.arange(_BUCKETS, dtype=np.int32), _BUCKETS)
     text_counts = np.bincount(everything.indices, minlength=_BUCKETS)  # texts that have each word
     shared = np.flatnonzero(text_counts >= 2)
     vocabulary = shared[np.argsort(-text_counts[shared], kind="stable")[:_VOCABULARY]]
-    word_ids = np.full(_BUCKETS, -1, np.int32)
-    word_ids[vocabulary] = np.arange(len(vocabulary))
+    word_ids = _word_ids(vocabulary)
     if not len(vocabulary):
         log.warning("No two documents share a word, so all are in the domain %r.", OTHER)
-        return Centres(word_ids, np.zeros((0, 0), np.float32), np.array([], np.str_))
+        return {"vocabulary": vocabulary, "weights": np.zeros((0, 0), np.float32), "names": np.zeros(0, np.uint8)}
 
     idf = np.log((len(sample) + 1) / text_counts[vocabulary]).astype(np.float32)
     rows = _frequencies(sample, word_ids, len(vocabulary))
@@ -92,10 +94,11 @@ def fit_clusters(sample: Texts, count: int, seed: int) -> Centres:
     centres = centres[np.unique(labels)]
     if len(centres) < count:
         log.warning("The corpus has too few distinct documents for %d domains, and gets %d.", count, len(centres))
-    return Centres(word_ids, np.ascontiguousarray((centres * idf).T), _names(sample, word_ids, rows, labels))
+    names = np.frombuffer("\n".join(_names(sample, word_ids, rows, labels)).encode(), np.uint8)
+    return {"vocabulary": vocabulary, "weights": np.ascontiguousarray((centres * idf).T), "names": names}
 
 
-def _names(sample: Texts, word_ids: Ints, rows: csr_array, labels: NDArray[np.intp]) -> NDArray[np.str_]:
+def _names(sample: Texts, word_ids: Ints, rows: csr_array, labels: NDArray[np.intp]) -> list[str]:
     """The words whose mean weight inside a cluster most exceeds that in any other."""
     means = sums_by(labels, rows) / np.unique(labels, return_counts=True)[1][:, None]
     runner_up = np.sort(means, axis=0)[-2] if len(means) > 1 else 0
@@ -113,7 +116,7 @@ def _names(sample: Texts, word_ids: Ints, rows: csr_array, labels: NDArray[np.in
             stems.setdefault(word.removesuffix("s"), word)
         name = "-".join(list(stems.values())[:_NAME_WORDS])
         names.append(f"{name}-{number}" if name in (*names, OTHER) else name)
-    return np.array(names)
+    return names
 
 
 def _frequencies(texts: Texts, word_ids: Ints, vocabulary: int) -> csr_array:

@@ -12,6 +12,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
+from quadmix.annotators.saved import Arrays, load_or_fit, saved_file
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
 from quadmix.io.storage import fingerprint
 
@@ -24,14 +25,15 @@ _TEXTS_AT_ONCE = 4096
 
 @dataclass(frozen=True)
 class Similarity:
-    target: NDArray[np.int64]  # [BUCKETS]
+    key: str  # of the target
+    target: NDArray[np.int64] | None = None  # [BUCKETS], its counts; not needed where the model is saved
 
     @classmethod
     def to(cls, texts: Sequence[str]) -> "Similarity":
         counts = np.zeros(BUCKETS, np.int64)
         for first in range(0, len(texts), _TEXTS_AT_ONCE):
             counts += _counts(Texts(pa.array(texts[first : first + _TEXTS_AT_ONCE], pa.large_string())))
-        return cls(counts)
+        return cls(fingerprint(counts), counts)
 
     @property
     def columns(self) -> dict[str, pa.DataType]:
@@ -39,18 +41,30 @@ class Similarity:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"annotator": "similarity", "target": fingerprint(self.target)}
+        return {"annotator": "similarity", "target": self.key}
 
     def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
+        return load_or_fit(saved_file(work, "similarity"), partial(self._ratios, sample), _scorer)
+
+    def _ratios(self, sample: Texts) -> Arrays:
+        """The log ratio of each bucket of n-grams, and its mean over the corpus. No text can be read from them."""
+        assert self.target is not None
         counts = _counts(sample)
         corpus = (counts + 1) / (counts.sum() + BUCKETS)
         target = (1 - CORPUS_WEIGHT) * self.target / max(self.target.sum(), 1) + CORPUS_WEIGHT * corpus
         ratios = np.log(target / corpus)
-        return partial(_similarity, ratios.astype(np.float32), float((ratios * counts).sum() / max(counts.sum(), 1)))
+        average = (ratios * counts).sum(keepdims=True) / max(counts.sum(), 1)
+        return {"ratios": ratios.astype(np.float32), "average": average}
 
 
-def annotator(wanted: BuiltInOptions) -> Similarity | None:
-    return Similarity.to(wanted.target) if wanted.target else None
+def annotator(options: BuiltInOptions) -> Similarity | None:
+    if options.target:
+        return Similarity.to(options.target)
+    return Similarity(options.target_key) if options.target_key else None
+
+
+def _scorer(ratios: NDArray[np.float32], average: NDArray[np.float64]) -> Annotate:
+    return partial(_similarity, ratios.astype(np.float32).reshape(BUCKETS), average.item())
 
 
 def _similarity(ratios: NDArray[np.float32], average: float, texts: Texts) -> Columns:

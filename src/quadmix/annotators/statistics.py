@@ -30,8 +30,8 @@ class Statistics:
         return statistics
 
 
-def annotator(wanted: BuiltInOptions) -> Statistics | None:
-    return Statistics() if wanted.statistics else None
+def annotator(options: BuiltInOptions) -> Statistics | None:
+    return Statistics() if options.statistics else None
 
 
 def statistics(texts: Texts) -> Columns:

@@ -1,9 +1,11 @@
 """The second pass: each piece of the corpus becomes a Parquet file, with the new columns after its own."""
 
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from quadmix.annotators.annotator import Annotate
+from quadmix.annotators.earlier import Earlier
 from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.base.progress import log, progress
@@ -20,9 +23,10 @@ from quadmix.corpus.scan import spelled_as_asked
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.folder import describe_file
 from quadmix.execution import Executor, threaded_map
-from quadmix.io.storage import atomic, read_json, write_json
+from quadmix.io.storage import atomic, fingerprint, read_json, write_json
 from quadmix.io.tables import columns, schemas
 from quadmix.io.tables.batches import Request, read_rows
+from quadmix.io.tables.files import Shard
 
 
 @dataclass(frozen=True)
@@ -32,16 +36,36 @@ class WriteJob:
     added: pa.Schema
     annotators: Sequence[Annotate]  # whose columns, in order, are `added`
     work: Path
+    key: str = ""  # of the annotators' settings
     threads: int = 1
 
+    def input_key(self, shard: Shard) -> str:
+        """Of all that a shard's files depend on."""
+        return fingerprint(self.key, self.text, str(self.schema), self.added.names, replace(shard, copy=None))
 
-def write_pieces(task: WriteJob, pieces: Sequence[Piece], executor: Executor, device: str | None) -> dict[str, Any]:
-    """Write the files that `task.work` lacks, and sum up all of them. `device` is None where no model runs."""
-    digits = max(5, len(str(len(pieces) - 1)))
-    jobs = [(piece, task.work / f"part-{number:0{digits}}.parquet") for number, piece in enumerate(pieces)]
-    waiting = [(piece, path) for piece, path in jobs if not (path.exists() and path.with_suffix(".json").exists())]
+
+def write_pieces(
+    task: WriteJob, pieces: Sequence[Piece], executor: Executor, device: str | None, earlier: Earlier | None = None
+) -> dict[str, Any]:
+    """Write the files that `task.work` lacks, and sum up all of them. `device` is None where no model runs.
+
+    A shard that `earlier` has annotated in the same way gets copies of its files there.
+    """
+    sources: list[Piece | dict[str, Any]] = []
+    for shard, own in groupby(pieces, lambda piece: piece.shard):
+        sources += (earlier and earlier.files_from(task.input_key(shard))) or own
+    digits = max(5, len(str(len(sources) - 1)))
+    jobs = [(source, task.work / f"part-{number:0{digits}}.parquet") for number, source in enumerate(sources)]
+    waiting = []
+    for source, path in jobs:
+        if earlier and not isinstance(source, Piece):
+            with atomic(path) as partial_file:
+                shutil.copyfile(earlier.folder / source["name"], partial_file)
+            write_json(path.with_suffix(".json"), source | {"name": path.name})
+        elif isinstance(source, Piece) and not (path.exists() and path.with_suffix(".json").exists()):
+            waiting.append((source, path))
     if len(waiting) < len(jobs):
-        log.info("Resuming: %d of %d files are written.", len(jobs) - len(waiting), len(jobs))
+        log.info("%d of %d files are already annotated.", len(jobs) - len(waiting), len(jobs))
     if device:
         sizes = executor.map_models(partial(_write, task), waiting, device)
     else:  # a lone huge piece still uses every core
@@ -56,7 +80,7 @@ def write_pieces(task: WriteJob, pieces: Sequence[Piece], executor: Executor, de
         "empty": sum(summary["empty"] for summary in summaries),
         "text_bytes": sum(piece.text_bytes for piece in pieces),
         "domains": dict(sum((Counter(summary["domains"]) for summary in summaries), Counter[str]()).most_common()),
-        "files": [summary["file"] for summary in summaries],
+        "files": summaries,
     }
 
 
@@ -75,7 +99,8 @@ def _write(task: WriteJob, job: tuple[Piece, Path]) -> int:
             for name in labels:
                 domains.update({row["values"]: row["counts"] for row in pc.value_counts(batch[name]).to_pylist()})
     domains.pop(None, None)  # type: ignore[call-overload]
-    write_json(path.with_suffix(".json"), {"empty": empty, "domains": dict(domains), "file": describe_file(path)})
+    summary = {"input": task.input_key(piece.shard), "empty": empty, "domains": dict(domains)}
+    write_json(path.with_suffix(".json"), describe_file(path) | summary)
     return piece.text_bytes
 
 

@@ -2,20 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
-from quadmix.annotators.annotator import Annotator, BuiltInOptions
-from quadmix.annotators.built_in import built_in_annotators
-from quadmix.annotators.models.column import ModelSpec, check_models
+from quadmix.annotators.annotator import FITTED, Annotator, BuiltInOptions, built_in_annotators
+from quadmix.annotators.earlier import REPEATED, Earlier
+from quadmix.annotators.models.column import ModelColumn, ModelSpec, check_models
 from quadmix.annotators.models.source import ModelOptions
+from quadmix.annotators.saved import saved_file
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import WriteJob, write_pieces
+from quadmix.base.credentials import public
 from quadmix.base.names import as_list
+from quadmix.base.progress import log
 from quadmix.config import defaults
 from quadmix.config.commands import AnnotateConfig
 from quadmix.config.model import command
@@ -24,21 +28,26 @@ from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.spec import CorpusSpec, describe_corpus
 from quadmix.corpus.survey import suggest_domain, survey_columns
 from quadmix.dataset import folder as folders
+from quadmix.dataset.annotated import annotated_manifest
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
 from quadmix.execution.device import choose_device, pick_device
 from quadmix.io.record import ANNOTATED
-from quadmix.io.storage import fingerprint, read_json
+from quadmix.io.storage import fingerprint
 from quadmix.io.tables.columns import no_such_column, resolve
 from quadmix.results import AnnotateResult
 
 
 @command(AnnotateConfig)
 def annotate(config: AnnotateConfig) -> AnnotateResult:
-    """Write `corpus` as Parquet with new columns. Call it again to resume.
+    """Write `corpus` as Parquet with new columns. Call it again to resume, or after adding shards.
 
     Returns the folder's manifest with its `path`. Its `run_options` are the keywords for `run`.
     """
+    if config.like and config.refit:
+        raise QuadmixError("--like keeps the clusters and the similarity model, and --refit replaces them. Give one.")
+    like = Earlier.like(Path(config.like).absolute()) if config.like else Earlier(Path(), {})
+    config = replace(config, **{name: value for name, value in like.options.items() if name not in config.given})
     output, domain, seed = Path(config.output).absolute(), config.domain, config.seed
     if config.domains and config.domain_model:
         raise QuadmixError("--domains and --domain-model each make the domain column. Give one of them.")
@@ -46,38 +55,85 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     choices += map(ModelSpec.parse, as_list(config.scorer))
     spec = describe_corpus(config.corpus, text=config.text, max_shards=config.max_shards, seed=seed, exclude=output)
     folders.check_folder(output, ANNOTATED)
+    held = _held_in(output, spec, config.refit)
 
     clusters = (0 if domain or config.domain_model else defaults.DOMAINS) if config.domains is None else config.domains
-    annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, _search_texts(config)))
+    target_key = next((known["target"] for known in like.annotators if "target" in known), None)
+    annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, _search_texts(config), target_key))
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         device = _device(config.device, choices, executor, bool(config.ray))
-        models = [
-            choice.fetch(ModelOptions(device, config.model_tokens, config.trust_remote_code)) for choice in choices
-        ]
+        commits = {known.get("model"): known.get("revision") for known in like.annotators}
+        loading = ModelOptions(device, config.model_tokens, config.trust_remote_code)
+        models = [choice.fetch(loading, commits.get(choice.model)) for choice in choices]
         annotators += models
         added, shards = _new_columns(annotators, config.prefix), spec.stat()
+        inputs = fingerprint(seed, spec.text, [replace(shard, copy=None) for shard in shards])
+        earlier = like if config.like or held.manifest.get("seed") != seed else held
+        described = [_with_origin(annotator.settings, earlier, inputs) for annotator in annotators]
+        like.check_repeated(described)
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": ANNOTATED, "seed": seed}
-        settings |= {"annotators": [annotator.settings for annotator in annotators]}
-        settings |= _run_options(spec, added, config, executor)
+        settings |= {"annotators": described, "options": _options_to_repeat(config, clusters, models)}
+        settings |= _run_options(spec, added, config, executor, like)
         settings["skipped_shards"] = spec.skipped_shards
-        key = fingerprint(settings, [(shard.path, shard.stamp, shard.partition) for shard in shards])
+        key = fingerprint(settings, inputs)
 
         def build(work: Path) -> dict[str, Any]:
             if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
                 list(executor.map_models(check_models, [models] * executor.slots(device), device))
+            if not config.like and any(own.get("fitted_to", inputs) != inputs for own in described):
+                log.info("Keeping the clusters and similarity model in %s. --refit fits them afresh.", output)
+            earlier.copy_fitted(described, work)
             survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
             if domain and not resolve(survey.schema, domain):
                 raise no_such_column(shards[0].path, domain, survey.schema)
             sample = Texts(survey.sample)
             fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
-            task = WriteJob(spec.text, survey.schema, added, fitted, work)
-            written = write_pieces(task, survey.pieces, executor, device if models else None)
+            saved = {name: folders.describe_file(path) for name in FITTED if (path := saved_file(work, name)).exists()}
+            task = WriteJob(
+                spec.text, survey.schema, added, fitted, work, fingerprint(settings["quadmix"], described, saved)
+            )
+            written = write_pieces(task, survey.pieces, executor, device if models else None, held)
+            written["files"] += saved.values()
+            own = {added.names[0]: saved["clusters"]["sha256"][:20]} if clusters else {}
+            written["clusters"] = _input_manifest(spec).get("clusters", {}) | own
             return settings | {"key": key, "inputs": list(spec.shards)} | written
 
         manifest = folders.write_folder(output, ANNOTATED, key, build)
     return AnnotateResult(path=str(output), **manifest)
+
+
+def _held_in(output: Path, spec: CorpusSpec, refit: bool) -> Earlier:
+    """The annotation that this one replaces."""
+    manifest = {} if refit else annotated_manifest(output)
+    if (inputs := list(map(public, manifest.get("inputs", [])))) and not set(inputs) & set(spec.shards):
+        raise QuadmixError(
+            f"{output} holds the annotation of other files, such as {inputs[0]}. To add to it, give the old "
+            f"files and the new together, or give --like {output} and another output folder. --refit replaces it."
+        )
+    return Earlier(output, manifest)
+
+
+def _with_origin(settings: dict[str, Any], earlier: Earlier, inputs: str) -> dict[str, Any]:
+    """A fitted annotator's settings say which inputs it learns from: these, unless it is taken over."""
+    if settings["annotator"] not in FITTED:
+        return settings
+    return settings | {"fitted_to": earlier.find(settings).get("fitted_to", inputs)}
+
+
+def _options_to_repeat(config: AnnotateConfig, clusters: int, models: Sequence[ModelColumn]) -> dict[str, Any]:
+    """What a later --like needs, whatever its defaults and working folder are."""
+    options = [model.option for model in models]
+    domain_model = options.pop(0) if config.domain_model else None
+    resolved = {"domains": clusters, "domain_model": domain_model, "scorer": options or None}
+    return {name: getattr(config, name) for name in REPEATED} | resolved
+
+
+def _input_manifest(spec: CorpusSpec) -> dict[str, Any]:
+    """Empty unless the input is itself an annotated corpus."""
+    parents = {Path(shard).parent for shard in spec.shards}
+    return annotated_manifest(parents.pop()) if len(parents) == 1 else {}
 
 
 def _device(name: str, choices: Sequence[ModelSpec], executor: Executor, on_cluster: bool) -> str:
@@ -111,13 +167,12 @@ def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:
     return added
 
 
-def _run_options(spec: CorpusSpec, added: pa.Schema, config: AnnotateConfig, executor: Executor) -> dict[str, Any]:
+def _run_options(
+    spec: CorpusSpec, added: pa.Schema, config: AnnotateConfig, executor: Executor, like: Earlier
+) -> dict[str, Any]:
     """What `run` needs for the output. Where the input is itself an annotated corpus, its options still count."""
-    earlier = {}
-    if len(homes := {Path(shard).parent for shard in spec.shards}) == 1:
-        manifest = homes.pop() / defaults.MANIFEST
-        if manifest.is_file() and isinstance(saved := read_json(manifest), dict) and saved.get("kind") == ANNOTATED:
-            earlier = saved
+    earlier = _input_manifest(spec)
+    carried = earlier.get("run_options", {}) | like.manifest.get("run_options", {})
     labels = [field.name for field in added if field.type == pa.string()]
     domain = (
         config.domain or next(iter(labels), earlier.get("domain")) or suggest_domain(survey_columns(spec, executor))
@@ -128,6 +183,6 @@ def _run_options(spec: CorpusSpec, added: pa.Schema, config: AnnotateConfig, exe
     values = saved_values(config) | ({} if config.val_set else {"seed": 0})
     for name in ("val_set", "eval_bundle", "val_source", "val_column", "tokenizer", "seed"):
         own = values[name] != getattr(AnnotateConfig, name) and values[name]
-        options[name] = own or (not config.val_set and earlier.get("run_options", {}).get(name))
+        options[name] = own or (not config.val_set and carried.get(name))
     options = {name: value for name, value in options.items() if value}
     return columns | {"run_options": options, "flags": " ".join(to_flags(options))}

@@ -50,6 +50,10 @@ class AnnotateConfig(
     domains: Annotated[int, Meta(ge=0, le=256)] | None = option(
         None, f"Clusters to find as domains; 0 for none. Default: {defaults.DOMAINS}, or none with --domain.", "N"
     )
+    like: Location | None = option(
+        None, "Give the same domains and scores as this annotated corpus has, so that its recipes apply.", "FOLDER"
+    )
+    refit: bool = option(False, "Fit the clusters and similarity afresh, though the output folder holds earlier ones.")
     domain_model: str | None = option(None, "Take domains from a model, or give nvidia.", "[COL=]KIND:MODEL")
     statistics: bool = option(True, "Add the built-in text statistics.")
     scorer: Strings | None = option(
@@ -120,10 +124,11 @@ class SampleConfig(Command, options.Cluster, options.Targets, options.OutputOpti
     """Apply a recipe to a corpus, and write the dataset.
 
     Columns and tokenizer are the recipe's. Documents that overlap its targets, or a --val-set, are left out.
+    With shares, --quality takes each domain's best, and --tokens defaults to the most that repeats nothing.
     """
 
     recipe: Location | Mapping[str, Any] | SupportsJson = option(
-        "", "A recipe.json, or an optimal_parameters.json.", "FILE", required=True
+        "", "A recipe.json, a file of shares, the output of fit, or an optimal_parameters.json.", "FILE", required=True
     )
     other_domains: str | None = option(
         None, "What the domains get that the recipe does not name.", "RULE", choices=("drop", "random")

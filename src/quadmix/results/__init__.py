@@ -150,6 +150,8 @@ class SampleResult(Manifest):
 class AnnotateResult(Manifest):
     kind: str
     annotators: list[dict[str, Any]]
+    options: dict[str, Any]  # those that `like` repeats
+    clusters: dict[str, str]  # the fingerprint of each column of clusters
     text: str
     domain: str | None
     quality: list[str]

@@ -54,9 +54,9 @@ class ModelSpec:
     def uses_gpu(self) -> bool:
         return import_module(KINDS[self.kind]).USES_GPU
 
-    def fetch(self, options: ModelOptions) -> "ModelColumn":
+    def fetch(self, options: ModelOptions, commit: str | None = None) -> "ModelColumn":
         files = [*import_module(KINDS[self.kind]).FILES, *(["*.py"] if options.trust_remote_code else [])]
-        return ModelColumn(self, ModelFiles.find(self.model, files), options)
+        return ModelColumn(self, ModelFiles.find(self.model, files, commit), options)
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,12 @@ class ModelColumn:
     def settings(self) -> dict[str, Any]:
         model = {"model": self.source.name, "revision": self.source.version, "label": self.choice.label}
         return {"annotator": self.choice.kind} | model | self.options._asdict()
+
+    @property
+    def option(self) -> str:
+        """The value of --scorer or --domain-model that gives this column from any working folder."""
+        label = f"#{self.choice.label}" if self.choice.label and not self.choice.is_domain else ""
+        return f"{self.choice.column}={self.choice.kind}:{self.source.name}{label}"
 
     def fit(self, sample: Texts, seed: int, work: Path) -> Annotate:
         return self

@@ -31,7 +31,7 @@ class ModelFiles:
     version: str | None = None  # the commit, or a key of the local files
 
     @classmethod
-    def find(cls, name: str, files: Sequence[str]) -> "ModelFiles":
+    def find(cls, name: str, files: Sequence[str], commit: str | None = None) -> "ModelFiles":
         """Download the model if need be, and pin its version, so that every worker runs the same one."""
         if (path := Path(name).expanduser().absolute()).exists():
             found = [path] if path.is_file() else sorted(file for pattern in files for file in path.glob(pattern))
@@ -39,7 +39,7 @@ class ModelFiles:
             return cls(str(path), tuple(files), fingerprint(stamps))
         if name.startswith(("/", ".", "~")):
             raise QuadmixError(f"The model {name} does not exist. Check the path.")
-        return cls(name, tuple(files), cls(name, tuple(files))._snapshot().name)
+        return cls(name, tuple(files), cls(name, tuple(files), commit)._snapshot().name)
 
     def path(self) -> Path:
         return (
