@@ -33,7 +33,7 @@ def _buckets(records: Records) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
         while j >= 0 and (records[j, 0] != records[i, 0] or records[j, last] != records[i, last]):
             slot = (slot + 1) & (slots - 1)
             j = np.int64(table[slot])
-        j = i if j < 0 else j
+        j = np.int64(i) if j < 0 else j
         table[slot] = first[i] = j
         sizes[j] += 1
     return first, sizes

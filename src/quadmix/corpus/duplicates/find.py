@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,7 +81,8 @@ class Copies:
         return np.searchsorted(self.bounds, positions, "right") - 1
 
 
-class _Pass(NamedTuple):
+@dataclass(frozen=True)
+class _Pass:
     """What every job is given."""
 
     index: "CorpusIndex"

@@ -20,7 +20,7 @@ def write(path: Path, records: NDArray[np.integer], partition: Integers, count: 
     starts = np.concatenate([[0], np.cumsum(np.bincount(partition, minlength=count))])
     with atomic(path) as partial, partial.open("wb") as file:
         file.write(8 * (count + 1 + starts * records.shape[1]))
-        file.write(_grouped(records.view(np.uint64), partition, starts))
+        file.write(_grouped(records.view(np.uint64), partition, starts).data)
 
 
 def by_key(records: Records, count: int) -> Integers:
