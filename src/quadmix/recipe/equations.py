@@ -52,27 +52,35 @@ def merge(
     """
     totals = weights.sum(axis=1, keepdims=True)
     scaled = np.ascontiguousarray(weights / np.where(totals, totals, 1) * _LARGEST)
-    return _quality_keys(percentiles, domain, scaled, ties)
+    keys, some_absent = _quality_keys(percentiles, domain, scaled)
+    if some_absent:
+        _redo_absent(percentiles, domain, scaled, ties, keys)
+    return keys
 
 
 @njit(cache=True, nogil=True)
-def _quality_keys(
-    percentiles: NDArray[np.floating], domain: NDArray[np.int32], scaled: Floats, ties: NDArray[np.int32]
-) -> NDArray[np.uint32]:
-    keys = np.empty(len(domain), np.uint32)
+def _quality_keys(percentiles: NDArray, domain: NDArray[np.int32], scaled: Floats) -> tuple[NDArray[np.uint32], bool]:
+    """Also says whether a percentile was NaN. A test for each document would slow every corpus by a fifth."""
+    keys, total = np.empty(len(domain), np.uint32), 0.0
     for i in range(len(domain)):
         row, quality = np.uint32(domain[i]), 0.0
         for n in range(scaled.shape[1]):
             quality += scaled[row, n] * percentiles[i, n]
-        if np.isnan(quality):
-            quality, present, total = 0.0, 0.0, 0.0
-            for n in range(scaled.shape[1]):
-                total += scaled[row, n]
-                if not np.isnan(percentiles[i, n]):
-                    quality, present = quality + scaled[row, n] * percentiles[i, n], present + scaled[row, n]
-            quality = quality * (total / present) if present else total * (1 - (ties[i] + 0.5) / 2**TIE_BITS)
+        keys[i], total = np.int64(_LARGEST - quality), total + quality
+    return keys, np.isnan(total)
+
+
+@njit(cache=True, nogil=True)
+def _redo_absent(percentiles: NDArray, domain: NDArray, scaled: Floats, ties: NDArray, keys: NDArray) -> None:
+    for i in range(len(domain)):
+        quality, present, total = 0.0, 0.0, 0.0
+        for n in range(scaled.shape[1]):
+            weight = scaled[domain[i], n]
+            total += weight
+            if not np.isnan(percentiles[i, n]):
+                quality, present = quality + weight * percentiles[i, n], present + weight
+        quality = quality * (total / present) if present else total * (1 - (ties[i] + 0.5) / 2**TIE_BITS)
         keys[i] = np.int64(_LARGEST - quality)
-    return keys
 
 
 def tie_breaks(keys: NDArray[np.uint64], seed: int) -> NDArray[np.int32]:
