@@ -47,6 +47,9 @@ def workspace(tmp_path_factory):
     for alias, target in {"my-corpus": "corpus", "CORPUS": "corpus", "RUN": "run"}.items():
         if not (folder / alias).exists():  # letter case may not count
             (folder / alias).symlink_to(target)
+    (folder / "more").mkdir()
+    pq.write_table(table.slice(0, 50), folder / "more" / "part.parquet")
+    (folder / "shares.json").write_text('{"books": 0.4, "web": 0.6}')
     write_bundle(folder / "eval_bundle")
     columns = columns_of(describe_corpus(folder / "corpus", domain="source", quality=["edu_score"]))
     save_recipe(Recipe(("books", "web"), ("edu_score",), 1, 10, 0.1, 1, 0, columns=columns), folder / "recipe.json")
