@@ -83,7 +83,9 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
             if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
                 list(executor.map_models(check_models, [models] * executor.slots(device), device))
             if not config.like and any(own.get("fitted_to", inputs) != inputs for own in described):
-                log.info("Keeping the clusters and similarity model in %s. --refit fits them afresh.", output)
+                log.info(
+                    "Keeping what was fitted in %s, so that its recipes still apply. --refit starts afresh.", output
+                )
             earlier.copy_fitted(described, work)
             survey = survey_corpus(shards, spec.text, added.names, executor, work, slow=bool(models), seed=seed)
             if domain and not resolve(survey.schema, domain):
