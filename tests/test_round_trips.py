@@ -105,8 +105,9 @@ def test_every_output_format_holds_each_copy_of_each_document(tmp_path_factory, 
 
     lines = b"".join(map(Path.read_bytes, written("jsonl", ".jsonl"))).splitlines()
     assert Counter(json.loads(line)["text"] for line in lines) == Counter(texts * copies)
-    for format in ("parquet", "nanochat"):
-        assert Counter(pq.read_table(written(format, ".parquet"))["text"].to_pylist()) == Counter(texts * copies)
+    assert Counter(pq.read_table(written("parquet", ".parquet"))["text"].to_pylist()) == Counter(texts * copies)
+    pieces = pq.read_table(written("nanochat", ".parquet"))["text"].to_pylist()
+    assert Counter("".join(pieces)) == Counter("".join(texts * copies))
     expected = sorted([*reference.encode(text).ids, 0] for text in texts * copies)
     assert sorted(ids for path in written("megatron", ".idx") for ids in megatron_documents(path)) == expected
     assert sorted(ids for path in written("olmo", ".npy") for ids in olmo_documents(path, "<u2")) == expected

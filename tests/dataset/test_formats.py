@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import json
 import struct
-from collections import Counter
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -88,24 +87,6 @@ def test_jsonl_spells_out_types_that_json_lacks(sample, tmp_path):
     assert json.loads(path.read_bytes()) == {"text": "a", "place": None, **spelt}
 
 
-def test_nanochat_validates_on_documents_that_it_never_trains_on(sample, rows):
-    shards = files(sample(format="nanochat"), ".parquet")
-    assert [path.name for path in shards] == [f"shard_{number:05}.parquet" for number in range(len(shards))]
-    assert all(pq.read_metadata(path).num_row_groups >= 8 for path in shards)
-    train, validation = (pq.read_table(paths).to_pydict() for paths in (shards[:-1], shards[-1]))
-    assert list(train) == ["text"]
-    assert Counter(train["text"] + validation["text"]) == Counter(rows["text"].to_pylist())
-    assert not set(train["text"]) & set(validation["text"])
-
-
-def test_nanochat_row_groups_have_1024_rows(sample, tmp_path, monkeypatch):
-    monkeypatch.setattr("quadmix.dataset.shuffle.SHARD_BYTES", 10**9)
-    pq.write_table(pa.table({"text": [f"line {n}" for n in range(40_000)]}), tmp_path / "lines.parquet")
-    result = sample(corpus=tmp_path / "lines.parquet", recipe=EVERYTHING, format="nanochat")
-    metadata = pq.read_metadata(files(result, ".parquet")[0])
-    assert {metadata.row_group(n).num_rows for n in range(metadata.num_row_groups - 1)} == {1024}
-
-
 def test_token_files_hold_each_document_and_an_end_of_text(sample, rows, encode):
     expected = [[*ids, 0] for ids in encode(rows["text"].to_pylist())]
     assert [ids for path in files(sample(format="megatron"), ".idx") for ids in megatron_documents(path)] == expected
@@ -123,6 +104,9 @@ def test_ids_above_65535_round_trip(sample, tokenizer, tmp_path):
     options = {"corpus": tmp_path / "one.parquet", "recipe": EVERYTHING, "tokenizer": str(tmp_path / "tokenizer.json")}
     assert megatron_documents(*files(sample(format="megatron", **options), ".idx")) == expected
     assert olmo_documents(*files(sample(format="olmo", **options), ".npy"), "<u4") == expected
+    [tokens] = files(sample(format="datatrove", **options), ".ds")
+    assert [np.fromfile(tokens, "<u4").tolist()] == expected
+    assert Path(f"{tokens}.metadata").read_text().startswith(f"{tmp_path}|4\n")
 
 
 def test_weights_list_every_documents_copies_without_text(sample, rows):
@@ -137,7 +121,7 @@ def test_weights_list_every_documents_copies_without_text(sample, rows):
 
 
 def test_an_unknown_format_is_refused_before_anything_is_written(sample, tmp_path):
-    with pytest.raises(QuadmixError, match="no output format 'csv'"):
+    with pytest.raises(QuadmixError, match="'csv' is not a choice for --format"):
         sample(format="csv")
     assert not (tmp_path / "out").exists()
 
@@ -160,6 +144,18 @@ def test_megatron_core_reads_its_files(sample, rows, encode):
     assert read == [[*ids, 0] for ids in encode(rows["text"].to_pylist())]
     assert sum(len(shard.document_indices) - 1 for shard in shards) == result["documents"]
     assert sum(shard.sequence_lengths.sum() for shard in shards) == result["tokens"] + result["documents"]
+
+
+def test_datatrove_reads_its_files(sample, rows, encode, tokenizer):
+    reader = pytest.importorskip("datatrove.utils.dataset")
+    result, expected = sample(format="datatrove"), [[*ids, 0] for ids in encode(rows["text"].to_pylist())]
+    read = []
+    for path in files(result, ".ds"):
+        name, count, _ = Path(f"{path}.metadata").read_text().split("\n")
+        assert name == f"{tokenizer.name}|2"
+        shard = reader.DatatroveFileDataset(str(path), int(count) - 1, return_positions=True)[0]
+        read += [ids.tolist() for ids in np.split(shard["input_ids"], np.flatnonzero(shard["positions"] == 0)[1:])]
+    assert read == expected
 
 
 def test_olmo_core_reads_its_files(sample, rows, encode, tmp_path):

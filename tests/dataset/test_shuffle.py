@@ -30,8 +30,8 @@ def test_an_ordered_corpus_is_mixed_across_all_shards(sample, many_shards):
 
 
 def test_memory_stays_small_for_a_huge_output():
-    assert ShardLayout.plan(1e9, 10**6, False).buffer_bytes == 16 << 20
-    assert ShardLayout.plan(5e12, 10**9, False).buffer_bytes < 6e8
+    assert ShardLayout.plan(np.array([1e9]), np.array([10**6]), False).buffer_bytes == 16 << 20
+    assert ShardLayout.plan(np.array([5e12]), np.array([10**9]), False).buffer_bytes < 6e8
 
 
 @pytest.mark.parametrize("damage", [lambda data: data[:-8], lambda data: data[:-512] + bytes(512), lambda data: b""])

@@ -56,6 +56,7 @@ def sample(config: SampleConfig) -> SampleResult:
             executor,
             tokens=tokens,
             format=config.format,
+            by_domain=config.by_domain,
             seed=config.seed,
             decontaminated=config.decontaminate,
         )

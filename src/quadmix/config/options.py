@@ -17,10 +17,10 @@ Positive = Annotated[int, Meta(ge=1)]
 Size = int | float | str  # such as 30B
 NamedValues = str | float | Sequence[str | float] | Mapping[str, str | float]  # NAME=VALUE, or VALUE for every name
 
-# A new one is a module of that name in dataset/formats, or in search.
-FORMATS = ("parquet", "jsonl", "nanochat", "megatron", "olmo", "weights")
-DEDUP_MODES = ("exact", "near", "off")
+# A new one is an entry in dataset/formats.py, or a module of that name in search.
+FORMATS = ("parquet", "jsonl", "nanochat", "megatron", "olmo", "datatrove", "weights")
 METHODS = ("guided", "paper")
+DEDUP_MODES = ("exact", "near", "off")
 
 
 def exists(name: str) -> bool:
@@ -160,6 +160,7 @@ class Decontaminate(Options, topic="Output"):
 class OutputOptions(Decontaminate, OutputFolder, topic="Output"):
     tokens: Size | None = option(None, "The dataset's size, such as 30B or 1.2M.", "N", parse=parse_size, everyday=True)
     format: str = option("parquet", "The dataset's files.", "NAME", choices=FORMATS)
+    by_domain: bool = option(False, "Write each domain to its own folder, with the weights that blend them.")
     max_repeats: Annotated[float, Meta(ge=1, le=1e9)] = option(defaults.MAX_REPEATS, "The most copies of a text.", "N")
 
 

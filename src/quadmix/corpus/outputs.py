@@ -45,10 +45,16 @@ def split_outputs(files: list[str]) -> tuple[list[str], list[str]]:
         kinds = outputs(folder).keys() & _OF_DOCUMENTS
         return above + bool(kinds), DATASET in kinds
 
-    ranks = {file: derivation(Path(file).parent) for file in files}
+    def home(file: str) -> Path:
+        """The folder of the file's output, which is the next one up for a domain's shard."""
+        folder = Path(file).parent
+        above = outputs(folder.parent).get(DATASET)
+        return folder.parent if above and f"{folder.name}/{Path(file).name}" in above.files else folder
+
+    ranks = {file: derivation(home(file)) for file in files}
     least = min(ranks.values(), default=None)
     kept = [file for file in files if ranks[file] == least]
-    homes = {Path(file).parent for file in kept}
+    homes = set(map(home, kept))
     for folder in homes:
         if any(entry.unfinished for kind, entry in outputs(folder).items() if kind in _OF_DOCUMENTS):
             raise QuadmixError(f"{folder} is unfinished. Repeat the command that writes it.")
@@ -57,11 +63,11 @@ def split_outputs(files: list[str]) -> tuple[list[str], list[str]]:
     covered = covered.union(*(origin(folder)[0] for folder in homes if least == (1, False)))
 
     @cache
-    def copies(folder: Path) -> set[str]:
+    def copies(folder: Path) -> set[Path]:
         inputs, names = origin(folder)
-        return names if inputs <= covered else set()
+        return {folder / name for name in names} if inputs <= covered else set()
 
-    return kept, [file for file in files if ranks[file] != least and Path(file).name not in copies(Path(file).parent)]
+    return kept, [file for file in files if ranks[file] != least and Path(file) not in copies(home(file))]
 
 
 def _origin(folder: Path) -> tuple[set[str], set[str]]:

@@ -4,7 +4,7 @@ The shards are built in a hidden work folder that outlasts a kill, so that a rer
 is published last, so a folder that has one is complete.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -13,11 +13,12 @@ from zipfile import BadZipFile
 import pyarrow as pa
 
 from quadmix.config.defaults import MANIFEST
+from quadmix.dataset.blend import blend_files
 from quadmix.dataset.formats import FORMATS
 from quadmix.errors import QuadmixError
-from quadmix.io.output import Output, check_version, read_outputs
-from quadmix.io.record import ANNOTATED, DATASET, START, UNREADABLE, checksum
-from quadmix.io.storage import locked, naming_full_disk, read_json, remove_partials, remove_tree, write_json
+from quadmix.io.output import Output, check_version, read_outputs, staged
+from quadmix.io.record import ALL, ANNOTATED, DATASET, START, UNREADABLE, checksum
+from quadmix.io.storage import atomic, locked, naming_full_disk, read_json, remove_partials, remove_tree, write_json
 
 VERSION = 2
 CONTAMINATED = "_contaminated.json"
@@ -27,20 +28,24 @@ _DATA_SUFFIXES = tuple(suffix for format in FORMATS.values() for suffix in forma
 Manifest = dict[str, Any]
 
 
-def check_folder(folder: Path, kind: str = DATASET) -> None:
+def check_folder(folder: Path, kind: str = DATASET, subfolders: Sequence[str] = ()) -> None:
     """Refuse a folder with files from elsewhere that would be overwritten, or that a trainer would read too."""
     if folder.exists() and not folder.is_dir():
         raise QuadmixError(f"{folder} is a file. Give -o a folder.")
     check_version(folder / MANIFEST, VERSION)
     if others := read_outputs(folder).keys() & {DATASET, ANNOTATED} - {kind}:
         raise QuadmixError(f"{folder} holds another command's {others.pop()}. Choose another output folder.")
-    data = sorted(path.name for path in folder.glob("[!.]*") if path.name.endswith(_DATA_SUFFIXES))
-    Output(folder, kind).check(MANIFEST, CONTAMINATED, *data)
+    paths = [path for name in ("", *subfolders) for path in (folder / name).glob("[!.]*")]
+    taken = [path for path in paths if path.name.endswith(_DATA_SUFFIXES) or path.stem == "_blend"]
+    taken += [folder / name for name in subfolders if (folder / name).is_file()]
+    names = sorted(path.relative_to(folder).as_posix() for path in taken)
+    Output(folder, kind).check(MANIFEST, CONTAMINATED, *names)
 
 
 def write_folder(folder: Path, kind: str, key: str, build: Callable[[Path], Manifest]) -> Manifest:
     """The manifest of the output named `key`. Unless the folder holds it, `build` writes its files in a work folder."""
     check_folder(folder, kind)
+    output = Output(folder, kind)
     with locked(folder):
         if (manifest := _current_manifest(folder, key)) is None:
             remove_partials(folder)
@@ -53,7 +58,10 @@ def write_folder(folder: Path, kind: str, key: str, build: Callable[[Path], Mani
                 raise QuadmixError(
                     f"The unfinished work in {work.parent} cannot be read ({error}). Delete that folder and run again."
                 ) from error
-            _publish(Output(folder, kind), work, manifest)
+            _publish(output, work, manifest)
+        elif not all(_holds(folder / name, text) for name, text in blend_files(folder, manifest).items()):
+            with output.staging() as stage:  # the dataset has been moved
+                output.publish(stage, _stage_blend(folder, stage, manifest))
         with suppress(OSError):
             remove_tree(folder / _WORK)
     return manifest
@@ -101,10 +109,23 @@ def _is_damaged(path: Path) -> bool:
 
 
 def _publish(output: Output, work: Path, manifest: Manifest) -> None:
-    check_folder(output.folder, output.kind)
+    subfolders = {entry["name"].rpartition("/")[0] for entry in manifest["files"]} - {""}
+    check_folder(output.folder, output.kind, sorted(subfolders))
     for entry in manifest["files"]:
-        if (path := work / entry["name"]).stat().st_size != entry["bytes"]:
+        if (path := staged(work, entry["name"])).stat().st_size != entry["bytes"]:
             path.unlink()
             raise QuadmixError(f"{path} was damaged after it was written. Run the command again to replace it.")
     write_json(work / MANIFEST, manifest)
-    output.publish(work, {entry["name"]: START for entry in manifest["files"]} | {MANIFEST: START}, whole=True)
+    shards = {entry["name"]: START for entry in manifest["files"]}
+    output.publish(work, shards | _stage_blend(output.folder, work, manifest) | {MANIFEST: START}, whole=True)
+
+
+def _stage_blend(folder: Path, stage: Path, manifest: Manifest) -> dict[str, int | None]:
+    for name, content in (files := blend_files(folder, manifest)).items():
+        with atomic(stage / name) as partial:
+            partial.write_bytes(content)
+    return dict.fromkeys(files, ALL)
+
+
+def _holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content

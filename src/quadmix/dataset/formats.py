@@ -20,12 +20,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from quadmix.base.sizes import format_size
 from quadmix.corpus.scan import tokenize
+from quadmix.dataset.nanochat import write_row_groups
 from quadmix.io.tables.schemas import EXACT_NUMBER, conform, times_as_text
 from quadmix.tokenizer import load_tokenizer
 
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
-_GROUP_ROWS, _RANKS = 1024, 8
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,9 @@ class OutputShard:
 class OutputFormat:
     write: Callable[..., None]  # takes the shard, then a path for each suffix
     suffixes: tuple[str, ...]
-    content: Literal["rows", "text", "tokens", "weights"]  # "text" and "tokens" get the text column alone
+    # "tokens" gets the text column alone. "pieces" gets it split for nanochat, which validates on the last shard.
+    content: Literal["rows", "pieces", "tokens", "weights"]
     stem: str = "train-{:05}"  # `datasets` then takes these files, and no others, as the train split
-    validation: bool = False  # the trainer validates on the last shard
 
 
 def _write_parquet(shard: OutputShard, path: Path) -> None:
@@ -85,19 +86,7 @@ def _with_numbers(value: Any, kind: pa.DataType) -> Any:
 
 
 def _write_nanochat(shard: OutputShard, path: Path) -> None:
-    # Ranks stride over row groups, so a small shard gets small groups.
-    rows = int(np.clip(shard.documents // _RANKS, 1, _GROUP_ROWS))
-    schema = pa.schema({"text": pa.string()})
-    options = {"compression": "zstd", "compression_level": 3, "use_dictionary": False, "write_statistics": False}
-    with pq.ParquetWriter(path, schema, **options) as writer:
-        waiting = schema.empty_table()
-        for batch in shard.batches:
-            waiting = pa.concat_tables([waiting, pa.table(batch.cast(schema))])
-            if whole := len(waiting) // rows * rows:
-                writer.write_table(waiting[:whole], rows)
-                waiting = waiting[whole:]
-        if len(waiting):
-            writer.write_table(waiting)
+    write_row_groups(shard.batches, shard.documents, path)
 
 
 def _write_tokens(shard: OutputShard, path: Path, dtype: np.dtype) -> NDArray[np.int64]:
@@ -129,11 +118,21 @@ def _write_olmo(shard: OutputShard, tokens: Path, boundaries: Path) -> None:
     boundaries.write_bytes(gzip.compress(lines.encode(), compresslevel=1, mtime=0))
 
 
+def _write_datatrove(shard: OutputShard, tokens: Path, index: Path, metadata: Path) -> None:
+    dtype = np.dtype("<u2" if load_tokenizer(shard.tokenizer).vocab_size <= 1 << 16 else "<u4")
+    ends = _write_tokens(shard, tokens, dtype)[1:]
+    index.write_bytes(ends.astype("<u8").data)
+    # nanotron passes the name to AutoTokenizer, which takes a folder but no file.
+    name = str(path.parent) if (path := Path(shard.tokenizer)).name == "tokenizer.json" else shard.tokenizer
+    metadata.write_bytes(f"{name}|{dtype.itemsize}\n{ends[-1]}\n{format_size(ends[-1])} tokens".encode())
+
+
 FORMATS = {
     "parquet": OutputFormat(_write_parquet, (".parquet",), "rows"),
     "jsonl": OutputFormat(_write_jsonl, (".jsonl",), "rows"),
-    "nanochat": OutputFormat(_write_nanochat, (".parquet",), "text", "shard_{:05}", validation=True),
+    "nanochat": OutputFormat(_write_nanochat, (".parquet",), "pieces", "shard_{:05}"),
     "megatron": OutputFormat(_write_megatron, (".bin", ".idx"), "tokens"),
     "olmo": OutputFormat(_write_olmo, (".npy", ".csv.gz"), "tokens"),
+    "datatrove": OutputFormat(_write_datatrove, (".ds", ".ds.index", ".ds.metadata"), "tokens"),
     "weights": OutputFormat(_write_parquet, (".parquet",), "weights"),
 }

@@ -22,8 +22,10 @@ from quadmix.base.progress import progress
 from quadmix.corpus.index import CorpusIndex
 from quadmix.dataset.folder import describe_file
 from quadmix.dataset.formats import OutputFormat, OutputShard
+from quadmix.dataset.nanochat import split_documents
 from quadmix.dataset.shuffle import Documents, ShardLayout, gather, is_whole, scatter
 from quadmix.execution import Executor
+from quadmix.io.output import staged
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.io.tables.columns import leaves
 from quadmix.recipe.equations import expected_copies
@@ -56,6 +58,7 @@ class ShardWriter:
     format: OutputFormat
     work: Path
     seed: int
+    folders: list[str] | None  # one for each domain, or None to write them together
 
     @property
     def schema(self) -> pa.Schema:
@@ -83,17 +86,20 @@ def write_shards(writer: ShardWriter, executor: Executor) -> Files:
         groups = np.array_split(np.arange(len(index.parts)), min(count, len(index.parts)))
         return [(number, group.tolist()) for number, group in enumerate(groups)]
 
-    if writer.format.content == "weights":
+    if writer.format.content == "weights" and not writer.folders:
         groups = part_groups(ceil(index.domain_documents.sum() / _WEIGHTS_PER_FILE))
         shards = map_jobs("Writing", partial(_write_weights, writer), groups)
     else:
-        documents = int(selection.documents.sum())
         corpus_bytes = sum(part.text_bytes for part in index.parts)
-        text = corpus_bytes * (selection.tokens.sum() / index.domain_tokens.sum())
-        size = text + documents * _BYTES_PER_FIELD * len(list(leaves(writer.schema)))
-        layout = ShardLayout.plan(size, documents, writer.format.validation)
+        documents, text = selection.documents, corpus_bytes * (selection.tokens / index.domain_tokens.sum())
+        if writer.format.content == "weights":
+            documents, text = index.domain_documents, np.zeros_like(text)
+        if not writer.folders:
+            documents, text = documents.sum(keepdims=True), text.sum(keepdims=True)
+        sizes = text + documents * _BYTES_PER_FIELD * len(list(leaves(writer.schema)))
+        layout = ShardLayout.plan(sizes, documents, writer.format.content == "pieces")
         readers = int(np.clip(corpus_bytes // _BYTES_PER_READER, *_READERS))
-        groups = part_groups(max(readers, layout.shards * layout.buckets_per_shard))
+        groups = part_groups(max(readers, ceil(sizes.sum() / layout.buffer_bytes)))
         names, counts = zip(*map_jobs("Shuffling", partial(_scatter, writer, layout), groups), strict=True)
         chunks = [str(writer.work / name) for group in names for name in group]
         filled = [(shard, int(count)) for shard, count in enumerate(np.sum(counts, axis=0)) if count]
@@ -105,29 +111,43 @@ def _scatter(writer: ShardWriter, layout: ShardLayout, job: tuple[int, list[int]
     number, parts = job
     record = writer.work / f"chunks-{number}.json"
     if not (record.exists() and all(is_whole(writer.work / name, sum_) for name, sum_ in read_json(record)[0].items())):
-        selected = (documents for part in parts for documents in _selected(writer, part))
+        selected = (documents for part in parts for documents in _selected(writer, layout, part))
         write_json(record, scatter(selected, record.with_suffix(""), layout, writer.seed))
     return read_json(record)
 
 
-def _selected(writer: ShardWriter, part: int) -> Iterator[Documents]:
-    index, copies = writer.index, writer.selection.copies(part)
+def _selected(writer: ShardWriter, layout: ShardLayout, part: int) -> Iterator[Documents]:
+    index, content, copies = writer.index, writer.format.content, writer.selection.copies(part)
     table, kept, done = index.table(part), np.flatnonzero(copies > 0), 0
-    whole = writer.format.content == "rows"
-    for batch in index.read(part, table.row[kept], None if whole else [index.spec.text]):
+    splits = layout.splits(table.domain if writer.folders else np.zeros_like(table.domain), table.key, writer.seed)
+    if content == "weights":
+        yield from (Documents(rows, np.ones_like(copies), table.key, splits) for rows in _weights(writer, part))
+        return
+    for batch in index.read(part, table.row[kept], None if content == "rows" else [index.spec.text]):
         here, done = kept[done : done + len(batch)], done + len(batch)
-        yield batch if whole else pa.record_batch([index.texts(batch)], writer.schema), copies[here], table.key[here]
+        keys = table.key[here]
+        if content != "rows":
+            texts = index.texts(batch)
+            if content == "pieces":
+                texts, document, keys = split_documents(texts, table.tokens[here], keys, index.tokenizer, writer.seed)
+                here = here[document]
+            batch = pa.record_batch([texts], writer.schema)
+        yield Documents(batch, copies[here], keys, splits[here])
 
 
 def _write_shuffled(writer: ShardWriter, layout: ShardLayout, chunks: list[str], job: tuple[int, int]) -> Files:
-    number, documents = job
-    return _write(writer, number, gather(chunks, layout.buckets(number), writer.schema), documents)
+    shard, documents = job
+    folder, number, validation = layout.locate(shard)
+    stem = (f"{writer.folders[folder]}/" if writer.folders else "") + writer.format.stem.format(number)
+    files = _write(writer, stem, gather(chunks, layout.buckets(shard), writer.schema), documents)
+    return [entry | {"validation": True} for entry in files] if validation else files
 
 
 def _write_weights(writer: ShardWriter, job: tuple[int, list[int]]) -> Files:
     number, parts = job
     documents = sum(len(writer.selection.copies(part)) for part in parts)
-    return _write(writer, number, (batch for part in parts for batch in _weights(writer, part)), documents)
+    batches = (batch for part in parts for batch in _weights(writer, part))
+    return _write(writer, writer.format.stem.format(number), batches, documents)
 
 
 def _weights(writer: ShardWriter, part: int) -> Iterator[pa.RecordBatch]:
@@ -148,16 +168,18 @@ def _weights(writer: ShardWriter, part: int) -> Iterator[pa.RecordBatch]:
         yield pa.record_batch(columns, writer.schema)
 
 
-def _write(writer: ShardWriter, number: int, batches: Iterator[pa.RecordBatch], documents: int) -> Files:
-    record = writer.work / f"shard-{number}.json"
-    paths = [writer.work / (writer.format.stem.format(number) + suffix) for suffix in writer.format.suffixes]
+def _write(writer: ShardWriter, stem: str, batches: Iterator[pa.RecordBatch], documents: int) -> Files:
+    record = staged(writer.work, f"{stem}.json")
+    paths = {staged(writer.work, stem + suffix): stem + suffix for suffix in writer.format.suffixes}
     if not all(path.exists() for path in [record, *paths]):
         with ExitStack() as stack:
             shard = OutputShard(batches, writer.schema, documents, writer.index.spec.text, writer.index.tokenizer)
             partials = [stack.enter_context(atomic(path)) for path in paths]
             with _flushing(partials):
                 writer.format.write(shard, *partials)
-        write_json(record, [describe_file(path) | {"documents": documents} for path in paths])
+        write_json(
+            record, [describe_file(path) | {"name": name, "documents": documents} for path, name in paths.items()]
+        )
     return read_json(record)
 
 

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import pairwise
 from math import ceil, sqrt
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -23,45 +24,65 @@ BUFFER_BYTES = 16 << 20
 SHARD_BYTES = 250_000_000  # before compression
 _SLICE_BYTES = 64 << 10  # the least that one chunk should add to one bucket, on average
 _TAKE_BYTES = 2 << 20
-_VALIDATION_SHARE, _VALIDATION_DOCUMENTS = 0.01, 16
+_VALIDATION_SHARE = 0.01
+_VALIDATION_FLOORS = (1200, 0.05), (32, 0.5)  # every rank needs a row: so many documents, up to this share
 
-Documents = tuple[pa.RecordBatch, NDArray[np.int32], NDArray[np.uint64]]  # rows, their copies and their keys
+
+class Documents(NamedTuple):
+    rows: pa.RecordBatch
+    copies: NDArray[np.int32]
+    keys: NDArray[np.uint64]
+    splits: NDArray[np.int64]  # from `ShardLayout.splits`
 
 
 @dataclass(frozen=True)
 class ShardLayout:
-    """How the output is divided. It follows from its size alone, so the files do not depend on the workers."""
+    """How the output is divided. It follows from the sizes alone, so the files do not depend on the workers.
 
-    shards: int  # not counting a validation shard
+    There is one folder, or one per domain. Each has a training split and a validation split, which may have no shard.
+    Shards are numbered through all splits, and each has the same number of buckets.
+    """
+
+    first_shard: NDArray[np.int64]  # [2 * folders + 1]
     buckets_per_shard: int
     buffer_bytes: int
-    validation_share: float  # of the documents; each goes to one more shard with all its copies
+    validation_share: NDArray[np.float64]  # [folders], of the documents
 
     @classmethod
-    def plan(cls, size: float, documents: int, validation: bool) -> "ShardLayout":
+    def plan(cls, sizes: NDArray[np.float64], documents: NDArray[np.int64], validation: bool) -> "ShardLayout":
+        """From each folder's bytes and documents."""
         # There are (size / buffer)² slices, so past a few gigabytes the buffer grows as the root of the size.
-        buffer = max(BUFFER_BYTES, int(sqrt(size * _SLICE_BYTES)))
+        buffer = max(BUFFER_BYTES, int(sqrt(sizes.sum() * _SLICE_BYTES)))
         # In fours where there is enough to fill them, so that on a small machine no core waits for an odd last one.
-        fours = min(4 * ceil(size / SHARD_BYTES / 4), int(size / BUFFER_BYTES / 2))
-        shards = min(documents, max(ceil(size / SHARD_BYTES), fours))
-        share = max(min(_VALIDATION_SHARE, 1 / (shards + 1)), min(_VALIDATION_DOCUMENTS / documents, 0.5))
-        return cls(shards, ceil(size / shards / buffer), buffer, share * validation)
+        fours = np.minimum(4 * np.ceil(sizes / SHARD_BYTES / 4), sizes // BUFFER_BYTES // 2)
+        shards = np.minimum(documents, np.maximum(np.ceil(sizes / SHARD_BYTES), fours)).astype(np.int64)
+        shares = [np.minimum(count / np.maximum(documents, 1), most) for count, most in _VALIDATION_FLOORS]
+        share = np.max([np.minimum(_VALIDATION_SHARE, 1 / (shards + 1)), *shares], axis=0)
+        first_shard = np.cumsum([0, *np.column_stack([shards, (shards > 0) & validation]).ravel()])
+        return cls(first_shard, ceil(np.max(sizes / np.maximum(shards, 1)) / buffer), buffer, share * validation)
 
     @property
-    def files(self) -> int:
-        return self.shards + (self.validation_share > 0)
+    def shards(self) -> int:
+        return int(self.first_shard[-1])
 
     def buckets(self, shard: int) -> range:
         return range(shard * self.buckets_per_shard, (shard + 1) * self.buckets_per_shard)
 
-    def sort_keys(self, copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) -> tuple[NDArray, NDArray]:
+    def locate(self, shard: int) -> tuple[int, int, bool]:
+        """The shard's folder, its number there, and whether it is for validation."""
+        folder, validation = divmod(int(np.searchsorted(self.first_shard, shard, side="right")) - 1, 2)
+        return folder, shard - int(self.first_shard[2 * folder]), bool(validation)
+
+    def splits(self, folders: NDArray[np.integer], keys: NDArray[np.uint64], seed: int) -> NDArray[np.int64]:
+        """Each document's split, which all its copies and pieces share."""
+        return 2 * folders.astype(np.int64) + (uniform(keys, seed, "validation") < self.validation_share[folders])
+
+    def sort_keys(self, documents: Documents, seed: int) -> tuple[NDArray, NDArray]:
         """For each copy, its document and its sort key, whose integer part is its bucket."""
-        document, position = positions(copies, keys, seed)
-        if self.validation_share:
-            held = uniform(keys, seed, "validation")[document] < self.validation_share
-            position = np.where(held, 1 + position / self.shards, position)
-        buckets = self.files * self.buckets_per_shard
-        return document, np.minimum(position * self.shards * self.buckets_per_shard, np.nextafter(buckets, 0))
+        document, position = positions(documents.copies, documents.keys, seed)
+        first, stop = (self.first_shard[documents.splits[document] + end] for end in (0, 1))
+        key = (first + position * (stop - first)) * self.buckets_per_shard
+        return document, np.minimum(key, np.nextafter(stop * self.buckets_per_shard, 0))
 
 
 def positions(copies: NDArray[np.int32], keys: NDArray[np.uint64], seed: int) -> tuple[NDArray, NDArray]:
@@ -78,15 +99,15 @@ def scatter(
 ) -> tuple[dict[str, str], list[int]]:
     """Write chunks. Returns their names with their checksums, and the documents that they hold for each shard."""
     chunks: dict[str, str] = {}
-    documents = np.zeros(layout.files, np.int64)
-    for rows, copies, keys in _buffered(selected, layout.buffer_bytes):
-        document, sort_key = layout.sort_keys(copies, keys, seed)
+    documents = np.zeros(layout.shards, np.int64)
+    for buffer in _buffered(selected, layout.buffer_bytes):
+        document, sort_key = layout.sort_keys(buffer, seed)
         order = np.argsort(sort_key)
         document, sort_key = document[order], sort_key[order]
-        bounds = np.searchsorted(sort_key, np.arange(layout.files * layout.buckets_per_shard + 1))
+        bounds = np.searchsorted(sort_key, np.arange(layout.shards * layout.buckets_per_shard + 1))
         documents += np.diff(bounds[:: layout.buckets_per_shard])
         chunk = stem.with_name(f"{stem.name}-{len(chunks)}.chunk")
-        chunks[chunk.name] = _write_chunk(chunk, _slices(rows, document, sort_key, bounds.tolist()), len(bounds))
+        chunks[chunk.name] = _write_chunk(chunk, _slices(buffer.rows, document, sort_key, bounds.tolist()), len(bounds))
     return chunks, documents.tolist()
 
 
@@ -155,15 +176,15 @@ def _read(chunk: str, start: int, stop: int) -> pa.Buffer:
 
 def _buffered(selected: Iterable[Documents], limit: int) -> Iterator[Documents]:
     def joined() -> Documents:
-        rows, copies, keys = zip(*waiting, strict=True)
+        rows, *arrays = zip(*waiting, strict=True)
         waiting.clear()
-        return pa.concat_batches(rows), np.concatenate(copies), np.concatenate(keys)
+        return Documents(pa.concat_batches(rows), *map(np.concatenate, arrays))
 
     waiting: list[Documents] = []
     size = 0
     for documents in selected:
         waiting.append(documents)
-        size += documents[0].get_total_buffer_size()
+        size += documents.rows.get_total_buffer_size()
         if size >= limit:
             size = 0
             yield joined()

@@ -14,11 +14,13 @@ import numpy as np
 from quadmix.base.messages import listed
 from quadmix.base.progress import log
 from quadmix.corpus.index import CorpusIndex
+from quadmix.dataset.blend import describe_blend, folder_names
 from quadmix.dataset.columns import columns_of
 from quadmix.dataset.domains import match_corpus
 from quadmix.dataset.folder import CONTAMINATED, VERSION, Manifest, check_folder, describe_file, write_folder
 from quadmix.dataset.formats import FORMATS
-from quadmix.dataset.shards import ShardWriter, write_shards
+from quadmix.dataset.nanochat import MAX_RANKS
+from quadmix.dataset.shards import Files, ShardWriter, write_shards
 from quadmix.dataset.targets import tokenizer_record
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
@@ -30,6 +32,7 @@ from quadmix.selection.streaming import Selection, select_corpus
 from quadmix.tokenizer import load_tokenizer
 
 _NOTABLE_MISS = 0.01
+_LONG_SEQUENCE = 8192  # tokens
 
 
 def check_output(folder: Path, format: str, tokenizer: str) -> None:
@@ -47,6 +50,7 @@ def write_dataset(
     *,
     tokens: int | None,
     format: str = "parquet",
+    by_domain: bool = False,
     seed: int = 0,
     decontaminated: bool = False,
     on_selection: Callable[[Selection, str], object] | None = None,
@@ -67,6 +71,7 @@ def write_dataset(
         "version": VERSION,
         "quadmix": version("quadmix"),
         "format": format,
+        "by_domain": by_domain,
         "seed": seed,
         "budget": tokens,
         "skipped_shards": index.spec.skipped_shards,
@@ -74,24 +79,33 @@ def write_dataset(
     }
     if chosen_format.content == "tokens":
         settings["end_of_text"] = load_tokenizer(index.tokenizer).end_of_text
+    if folders := folder_names(index.domains) if by_domain else None:
+        check_folder(folder, DATASET, folders)
     key = fingerprint(settings, index.fingerprint, recipe.to_json())
 
     def build(work: Path) -> Manifest:
         selection = select_corpus(index, recipe, executor, work, tokens=tokens, seed=seed)
         if not selection.documents.any():
             raise QuadmixError("The recipe selects no document from this corpus. Give --tokens a larger budget.")
-        files = write_shards(ShardWriter(index, selection, chosen_format, work, seed), executor)
-        if chosen_format.validation and len(files) < 2:
-            raise QuadmixError(f"{format} needs more documents, to train and to validate on. Raise --tokens.")
+        files = write_shards(ShardWriter(index, selection, chosen_format, work, seed, folders), executor)
+        summary = _summary(index, selection)
+        if chosen_format.content == "pieces":
+            summary["max_ranks"] = _max_ranks(files)
+            if not summary["max_ranks"] and not by_domain:
+                raise QuadmixError(f"{format} needs more documents, to train and to validate on. Raise --tokens.")
+        if by_domain:
+            summary["blend"] = describe_blend(format, summary["domains"])
         if contaminated := index.contaminated():
             write_json(work / CONTAMINATED, [entry._asdict() for entry in contaminated])
             files.append(describe_file(work / CONTAMINATED))
         if on_selection:
             on_selection(selection, key)
-        return settings | {"key": key} | _summary(index, selection) | {"files": files}
+        return settings | {"key": key} | summary | {"files": files}
 
     manifest = write_folder(folder, DATASET, key, build)
     _warn(manifest)
+    if by_domain and format == "megatron" and len(str(folder).split()) > 1:
+        log.warning("Megatron splits its blend at spaces. Move the dataset to a path without any, and run again.")
     return {"path": str(folder)} | manifest
 
 
@@ -114,8 +128,24 @@ def _summary(index: CorpusIndex, selection: Selection) -> dict[str, Any]:
     }
 
 
+def _max_ranks(files: Files) -> int:
+    """How many of nanochat's ranks get a row group of every shard: 0 if a folder lacks one of its two splits."""
+    splits = {(entry["name"].rpartition("/")[0], "validation" in entry) for entry in files}
+    paired = all((folder, not validation) in splits for folder, validation in splits)
+    return paired * min(MAX_RANKS, *(entry["documents"] for entry in files))
+
+
 def _warn(manifest: dict[str, Any]) -> None:
     if dropped := [name for name, counts in manifest["domains"].items() if not counts["documents_after"]]:
         log.warning("No document was selected from these domains: %s.", listed(dropped))
     if manifest["budget"] and abs(miss := manifest["tokens"] / manifest["budget"] - 1) > _NOTABLE_MISS:
         log.warning("The output is %+.1f%% off the budget, because documents are written whole.", 100 * miss)
+    if (ranks := manifest.get("max_ranks")) == 0:
+        log.warning("Some domains have too few documents to train and to validate on. Raise --tokens.")
+    elif ranks and ranks < MAX_RANKS:
+        log.warning(
+            "Train nanochat on at most %d ranks, or one would wait forever. A larger --tokens allows more.", ranks
+        )
+    small = [name for name, row in manifest["domains"].items() if 0 < row["tokens_after"] < _LONG_SEQUENCE]
+    if small and manifest["by_domain"] and "end_of_text" in manifest:
+        log.warning("These domains may not fill one of the trainer's sequences: %s.", listed(small))

@@ -36,6 +36,7 @@ def write(recipe: Recipe, run: PreparedRun) -> Written:
         return folder.cached_step(fingerprint(VERSION, "census", dataset_key), compute)
 
     options: dict[str, Any] = {**draw, "format": config.format, "decontaminated": config.decontaminate}
+    options["by_domain"] = config.by_domain
     manifest = write_dataset(index, recipe, folder.path / "dataset", executor, **options, on_selection=census)
     folder.write_editable(RECIPE, Recipe.from_json(manifest["recipe"]).to_json())
     written = Written(SampleResult(manifest), census(None, manifest["key"]))

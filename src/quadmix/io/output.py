@@ -43,6 +43,11 @@ def check_version(path: Path, version: int, key: str = "version") -> None:
         raise QuadmixError(f"{path} was written by a newer quadmix. Upgrade quadmix.")
 
 
+def staged(stage: Path, name: str) -> Path:
+    """Where a file waits to be published. A stage has no subfolders."""
+    return stage / name.replace("/", ".")
+
+
 def _is_file_in(folder: Path, name: str) -> bool:
     """A record may have come with a download, so a name that leads out of the folder is ignored."""
     return not PurePath(name).anchor and ".." not in PurePath(name).parts and (folder / name).is_file()
@@ -93,7 +98,7 @@ class Output:
         and comes back last, so that an output with a summary is complete.
         """
         self.check(*checked)
-        old, new = self.files(), {name: [checksum(stage / name, length)] for name, length in checked.items()}
+        old, new = self.files(), {name: [checksum(staged(stage, name), length)] for name, length in checked.items()}
         *names, last = new
         # Recorded before anything is removed, so that a full disk leaves the old output whole.
         self._record(old | {name: old.get(name, []) + new[name] for name in new}, unfinished=whole)
@@ -103,12 +108,17 @@ class Output:
             for name in old:
                 if self._is_ours(name, old):
                     (self.folder / name).unlink()
+            for subfolder in {(self.folder / name).parent for name in old} - {self.folder}:
+                with suppress(OSError):  # it stays if it holds anything else
+                    subfolder.rmdir()
         for name in names if whole else new:
-            (stage / name).replace(self.folder / name)
-        sync_folder(self.folder)
+            (self.folder / name).parent.mkdir(exist_ok=True)
+            staged(stage, name).replace(self.folder / name)
+        for folder in {(self.folder / name).parent for name in new}:
+            sync_folder(folder)
         self._record(new if whole else old | new)
         if whole:
-            (stage / last).replace(self.folder / last)
+            staged(stage, last).replace(self.folder / last)
             sync_folder(self.folder)
 
     def _is_ours(self, name: str, files: Mapping[str, list[Checksum]]) -> bool:

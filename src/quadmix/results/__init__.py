@@ -137,6 +137,9 @@ class SampleResult(Manifest):
     format: str
     tokenizer: str
     end_of_text: int  # in formats of tokens
+    max_ranks: int  # for nanochat
+    by_domain: bool
+    blend: dict[str, Any]  # by domain only
     budget: int | None
     tokens: int
     domains: dict[str, DomainCounts]
