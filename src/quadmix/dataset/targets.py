@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 from quadmix.config import defaults
 from quadmix.errors import QuadmixError
-from quadmix.io.storage import fingerprint, read_json, write_json
+from quadmix.io.storage import atomic, fingerprint
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, TokenizerRecord, target_records
 from quadmix.tokenizer import load_tokenizer
+from quadmix.valset.packing import pack, unpack
 
 FOLDER = "targets"  # beside a run's recipe. Never in a dataset, where a trainer might read it
+_SUFFIX = ".texts"  # JSON Lines in zstd, under a name that is not taken for a shard
 
 
 class Protected(NamedTuple):
@@ -29,7 +31,8 @@ class Protected(NamedTuple):
     def keep_in(self, folder: Path) -> None:
         """Save the text in a run's folder, which then needs no other file to protect its targets."""
         for key, texts in self.texts.items():
-            write_json(folder / FOLDER / f"{key}.json", texts)
+            with atomic(folder / FOLDER / f"{key}{_SUFFIX}") as partial:
+                partial.write_bytes(pack(texts))
 
 
 def protect(
@@ -108,8 +111,9 @@ def _find(
         if other.fingerprint == record.fingerprint or (record.fingerprint is None and moved):
             return other, texts
     if folder and record.fingerprint:
-        with suppress(QuadmixError):  # absent or damaged
-            if fingerprint(texts := read_json(folder / FOLDER / f"{record.fingerprint}.json")) == record.fingerprint:
+        file = folder / FOLDER / f"{record.fingerprint}{_SUFFIX}"
+        with suppress(QuadmixError, OSError):  # absent or damaged
+            if fingerprint(texts := list(unpack(file.read_bytes(), file))) == record.fingerprint:
                 return record, texts
     elsewhere = replace(record, source=options["val_source"] or record.source)
     if record.name == "core" and (options["eval_bundle"] or any(other.name == "core" for other, _ in named)):

@@ -4,6 +4,7 @@ A file is written under a hidden name, synced and then renamed, so it is either 
 of all that a file was made from, and serves as its cache key.
 """
 
+import codecs
 import errno
 import hashlib
 import os
@@ -181,7 +182,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def read_json(path: Path) -> Any:
     try:
-        return orjson.loads(path.read_text(encoding="utf-8-sig"))
+        return orjson.loads(path.read_bytes().removeprefix(codecs.BOM_UTF8))
     except FileNotFoundError:
         raise QuadmixError(f"{path} does not exist. Check the path.") from None
     except (OSError, ValueError) as error:
