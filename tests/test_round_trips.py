@@ -89,7 +89,9 @@ def test_a_validation_set_keeps_its_tokens_mask_tasks_and_split(tmp_path_factory
 
 @pytest.fixture(scope="module")
 def reference(tokenizer):
-    return tokenizers.Tokenizer.from_file(str(tokenizer.path))
+    reference = tokenizers.Tokenizer.from_file(str(tokenizer.path))
+    reference.encode_special_tokens = True  # a text that spells one stays text
+    return reference
 
 
 @examples(8)

@@ -37,8 +37,7 @@ def blend(tmp_path):
     ]
     pq.write_table(pa.Table.from_pylist(rows), corpus := tmp_path / "words.parquet")
     options = {"recipe": Recipe(tuple(WORDS), (), 0, 0, 0, 0, 1), "domain": "kind", "by_domain": True, "workers": 1}
-    if "dedup" in quadmix.sample.__signature__.parameters:
-        options["dedup"] = "off"
+    options["dedup"] = "off"  # many documents are equal
     return lambda format, output="out": quadmix.sample(corpus, output=tmp_path / output, format=format, **options)
 
 
