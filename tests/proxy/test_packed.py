@@ -39,7 +39,7 @@ def test_the_gate_holds_for_any_size_of_value():
     np.testing.assert_allclose(kernels.gated(gate.numpy(), gate.flip(0).numpy()), expected, rtol=1e-5, atol=1e-20)
 
 
-@pytest.mark.parametrize("kind", ["gpt2", "llama", "qwen3"])
+@pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "qwen2", "qwen3"])
 def test_a_packed_pass_leaves_the_model_as_it_was(threads, make_valset, tmp_path, kind):
     sizes = {"vocab_size": 700, "num_key_value_heads": 1, "intermediate_size": 50}
     model, (documents, masks) = save_model(tmp_path, kind, **sizes), branching_documents(5)

@@ -104,6 +104,17 @@ def rms_norm(rows: Singles, weight: Singles, epsilon: float) -> Singles:
     return out
 
 
+@njit(cache=True, nogil=True)
+def rotate(heads: Singles, cos: Singles, sin: Singles) -> None:
+    """RoPE, in place, on [nodes, heads, width]. A channel turns with the one half a width on."""
+    half = heads.shape[2] // 2
+    for node in range(len(heads)):
+        for head in heads[node]:
+            low, high, c, s = head[:half], head[half:], cos[node], sin[node]
+            for k in range(half):
+                low[k], high[k] = low[k] * c[k] - high[k] * s[k], high[k] * c[k] + low[k] * s[k]
+
+
 @njit(forceinline=True)
 def _products(a: Singles, at: int, down: int, across: int, b: Singles, depth: int) -> tuple[object, ...]:
     """For each i < STEP, the sum over k < depth of a[at + i × down + k × across] × b[k]."""

@@ -13,7 +13,7 @@ from quadmix.evaluate import kernels
 from quadmix.evaluate.simd import LANES
 from quadmix.proxy.arithmetic import product
 
-_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3")  # whose norms and MLPs are the same code
+_LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3")  # whose norms, MLPs and attention are the same code
 
 
 def suits_kernels(tensor: Tensor) -> bool:
@@ -21,7 +21,7 @@ def suits_kernels(tensor: Tensor) -> bool:
     return tensor.is_cpu and tensor.dtype == torch.float32 and torch.get_num_threads() == 1
 
 
-def faster_forward(module: Any) -> Callable[[Tensor], Tensor] | None:
+def faster_forward(module: Any) -> Callable[..., Any] | None:
     kind = type(module).__name__
     if kind == "NewGELUActivation":
         return _gelu
@@ -34,6 +34,8 @@ def faster_forward(module: Any) -> Callable[[Tensor], Tensor] | None:
         return None
     if kind.removesuffix("MLP") in _LLAMAS and module.config.hidden_act == "silu" and len(weight) >= LANES:
         return partial(_gated_mlp, module)
+    if kind.removesuffix("Attention") in _LLAMAS:
+        return partial(_attention, module)
     return partial(_rms_norm, module) if kind.removesuffix("RMSNorm") in _LLAMAS else None
 
 
@@ -44,6 +46,20 @@ def _linear(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
 def _gated_mlp(module: Any, rows: Tensor) -> Tensor:
     gate, up = module.gate_proj(rows).contiguous(), module.up_proj(rows).contiguous()
     return module.down_proj(torch.from_numpy(kernels.gated(gate.numpy(), up.numpy())))
+
+
+def _attention(
+    module: Any, hidden_states: Tensor, position_embeddings: tuple[Tensor, Tensor], attention_of: Any, **_: object
+) -> tuple[Tensor, None]:
+    """For one row of packed trees. `attention_of` comes from `PackedPass.inputs`."""
+    projections = module.q_proj, module.k_proj, module.v_proj
+    query, key, value = (project(hidden_states)[0].unflatten(1, (-1, module.head_dim)) for project in projections)
+    if hasattr(module, "q_norm"):
+        query, key = module.q_norm(query), module.k_norm(key)
+    for part in (query, key):
+        kernels.rotate(part.numpy(), *(turns[0].contiguous().numpy() for turns in position_embeddings))
+    attended = attention_of(module)(*(part.transpose(0, 1) for part in (query, key, value)), module.scaling)
+    return module.o_proj(attended.flatten(1)[None]), None
 
 
 def _rms_norm(module: Any, rows: Tensor) -> Tensor:
