@@ -33,6 +33,13 @@ def test_tree_attention_equals_a_dense_mask(threads, make_valset, seed, group, s
         np.testing.assert_allclose(found[asking], expected.transpose(0, 1)[asking], atol=1e-5 * spread)
 
 
+def test_long_prompts_share_their_first_example_where_attention_skips_branches(make_valset):
+    documents = [[1] * 100 + [2 + n] * 901 for n in range(12)]
+    valset = make_valset(documents, [[False] * 1000 + [True]] * 12)
+    assert np.diff(grow_forest(valset, 1 / 1728).roots).tolist() == [1000] * 12
+    assert np.diff(grow_forest(valset, 1 / 1728, kernels.CHUNK).roots).tolist() == [4600, 4600, 1900]
+
+
 def test_the_gate_holds_for_any_size_of_value():
     gate = torch.cat([torch.linspace(-20, 20, 101), torch.tensor([-1e4, -200.0, 200.0, 1e4])])
     expected = torch.nn.functional.silu(gate) * gate.flip(0)

@@ -12,6 +12,8 @@ from torch import Tensor
 from quadmix.base.extras import import_transformers
 from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
+from quadmix.evaluate.kernels import CHUNK
+from quadmix.evaluate.layers import suits_kernels
 from quadmix.evaluate.packed import PackedPass, can_pack
 from quadmix.evaluate.prefixes import grow_forest
 from quadmix.proxy.head import TokenScores, score_outputs
@@ -81,7 +83,8 @@ class OutsideModel:
     def _packed(self, valset: ValSet) -> Iterator[tuple[NDArray[np.int64], Tensor]]:
         """Per batch: places among the scored tokens, and the final hidden state, or else the logits, for each."""
         # A layer does about 12 width² multiplications per token, and 2 width per query-key pair.
-        forest = grow_forest(valset, 1 / (3 * self.config.hidden_size))
+        cost, skips = 1 / (3 * self.config.hidden_size), suits_kernels(next(self.model.parameters()))
+        forest = grow_forest(valset, cost, CHUNK) if skips else grow_forest(valset, cost)
         by_node, bounds = forest.predictions()
         firsts = np.unique(forest.roots[:-1] // _BATCH_NODES[self.device], return_index=True)[1]
         with PackedPass(self.model) as packed:

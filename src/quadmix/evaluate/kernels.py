@@ -9,7 +9,7 @@ from quadmix.evaluate.simd import LANES, add, divide, exp2, fma, load, maximum, 
 Singles = NDArray[np.float32]
 
 STEP = 4  # running sums in the inner loop
-_CHUNK = 128  # keys whose scores stay in the first-level cache
+CHUNK = 128  # keys whose scores stay in the first-level cache
 _HIDDEN = -1e30
 
 
@@ -32,7 +32,7 @@ def attend_trees(
     # Scores are scaled only after their top is taken off. Some models' scores are huge, and would lose precision.
     rows, to_bits = len(asking) * group, splat(scale * np.log2(np.e))
     queries, sums = np.zeros((width, LANES), np.float32), np.empty((width, LANES), np.float32)
-    scores, totals = np.zeros((_CHUNK, LANES), np.float32), np.empty(LANES, np.float32)
+    scores, totals = np.zeros((CHUNK, LANES), np.float32), np.empty(LANES, np.float32)
     node, head = np.empty(LANES, np.int64), np.empty(LANES, np.int64)
     for shared in range(len(key)):
         keys, values = key[shared].ravel(), value[shared].ravel()
@@ -50,7 +50,7 @@ def attend_trees(
                 if end[start] <= low:  # no query here descends from this node
                     start = end[start]
                     continue
-                count = min(_CHUNK, high + 1 - start)
+                count = min(CHUNK, high + 1 - start)
                 for k in range(0, count, STEP):
                     found = _products(keys, (start + k) * width, width, 1, queries, width)
                     for i in range(STEP):

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from quadmix.valset.valset import ValSet
 
 _SIZE_TOLERANCE = 1.02  # trees in one batch differ in size by less than this factor
+_MOST_SKIPPED = 4096  # nodes; a tree is computed at once, so skipping must not let it grow without bound
 
 
 @dataclass(frozen=True)
@@ -38,21 +39,28 @@ class Forest:
             yield from np.array_split(trees, min(len(trees), -(-int(sizes[trees].sum()) // nodes)))
 
 
-def grow_forest(valset: ValSet, attention_cost: float) -> Forest:
-    """A document joins a tree only where that saves work, at the model's `Shape.attention_cost`."""
+def grow_forest(valset: ValSet, attention_cost: float, skips_after: int = _MOST_SKIPPED) -> Forest:
+    """A document joins a tree only where that saves work, at the model's `Shape.attention_cost`.
+
+    `skips_after` is for an attention that passes over at most so many keys of other branches.
+    """
     scored = np.flatnonzero(valset.scored)
     starts = valset.offsets[:-1]
     stops = scored[np.searchsorted(scored, valset.offsets[1:]) - 1]  # a document's last scored token is never read
     tokens = valset.tokens.astype(np.uint32)
     spans = [tokens[start:stop].tobytes() for start, stop in zip(starts.tolist(), stops.tolist(), strict=True)]
     order = np.array(sorted(range(len(spans)), key=spans.__getitem__), dtype=np.int64)
-    node_at, token, depth, end, roots = _grow(tokens, starts[order], stops[order], attention_cost)
+    node_at, token, depth, end, roots = _grow(tokens, starts[order], stops[order], attention_cost, skips_after)
     return Forest(token, depth, end, roots, node_at[scored - 1])
 
 
 @njit(cache=True, nogil=True)
 def _grow(
-    tokens: NDArray[np.uint32], starts: NDArray[np.int64], stops: NDArray[np.int64], attention_cost: float
+    tokens: NDArray[np.uint32],
+    starts: NDArray[np.int64],
+    stops: NDArray[np.int64],
+    attention_cost: float,
+    skips_after: int,
 ) -> tuple[NDArray[np.int64], ...]:
     node_at = np.zeros(len(tokens), np.int64)
     token, depth, end = np.empty_like(node_at), np.empty_like(node_at), np.empty_like(node_at)
@@ -64,7 +72,9 @@ def _grow(
         while shared < min(length, previous_length) and tokens[start + shared] == tokens[previous + shared]:
             shared += 1
         # Joining saves the shared nodes, but the new ones then pass over the tree's other branches, masked.
-        if shared == 0 or shared < attention_cost * (length - shared) * (nodes - roots[trees - 1] - shared):
+        others = nodes - roots[trees - 1] - shared
+        masked = min(others, skips_after) if others < _MOST_SKIPPED else others
+        if shared == 0 or shared < attention_cost * (length - shared) * masked:
             shared = 0
             roots[trees] = nodes
             trees += 1
