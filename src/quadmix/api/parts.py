@@ -68,7 +68,7 @@ def load_tasks(names: Sequence[str], config: Config, wanted: Sequence[str] = (),
         sets = list(map(load, names))
         masks = np.split(_chosen(join(sets), config), np.cumsum(list(map(len, sets)))[:-1])
         ids = [valset.item_id[mask].tolist() for valset, mask in zip(sets, masks, strict=True)]
-    cap, known, found = config.num_samples_per_task, [], []
+    cap, known, found = config.num_samples_per_task, list[str](), []
     for number, (name, own) in enumerate(zip(names, ids, strict=True), 1):
         with _bundle_of(name, config) as bundle:
             known += (labels := [entry.label for entry in bundle_entries(bundle)] if bundle else load(name).tasks)
