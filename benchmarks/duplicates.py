@@ -15,9 +15,10 @@ from benchmarks.indexing import SCORES, UNIT, cpu_seconds
 from benchmarks.plain import duplicates as plain
 from benchmarks.selection import synthetic_table
 from benchmarks.writing import SHARD_DOCUMENTS, write_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.duplicates.hashes import text_hashes
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.execution import LocalExecutor
 
 SHARDS = 8, 80  # of short documents
@@ -26,7 +27,7 @@ PLANTED = 4000  # pairs, on each side
 _INDEX = """
 import sys
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.execution import LocalExecutor
 index_corpus(describe_corpus(sys.argv[2:], domain="domain"), LocalExecutor(), dedup=sys.argv[1])
 """

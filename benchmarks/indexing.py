@@ -14,8 +14,8 @@ import pyarrow.parquet as pq
 from benchmarks.harness import Row, command
 from benchmarks.plain import indexing as plain
 from benchmarks.plain import overlap as plain_overlap
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
 from quadmix.overlap.matching import hash_benchmark, overlapping
 from quadmix.tokenizer import load_tokenizer

@@ -13,10 +13,10 @@ import quadmix
 from quadmix.api.run import run
 from quadmix.cli import parse
 from quadmix.config import commands
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.dataset.columns import columns_of
 from quadmix.recipe.recipe import Recipe, save_recipe
-from tests.corpus.samples import sentence
+from tests.corpus.samples import save, sentence
 from tests.terminal import printed
 from tests.valset.samples import write_bundle
 
@@ -44,12 +44,18 @@ def workspace(tmp_path_factory):
     table = pa.table({"text": [sentence(random, 30) for _ in range(300)], "perplexity": random.random(300)} | columns)
     (folder / "corpus").mkdir()
     pq.write_table(table, folder / "corpus" / "part.parquet")
-    for alias, target in {"my-corpus": "corpus", "CORPUS": "corpus", "RUN": "run"}.items():
+    for alias, target in {"my-corpus": "corpus", "CORPUS": "corpus", "RUN": "run", "crawl": "corpus"}.items():
         if not (folder / alias).exists():  # letter case may not count
             (folder / alias).symlink_to(target)
     (folder / "more").mkdir()
     pq.write_table(table.slice(0, 50), folder / "more" / "part.parquet")
     (folder / "shares.json").write_text('{"books": 0.4, "web": 0.6}')
+    for name, column in {
+        "sources/web/0.jsonl": "text",
+        "sources/books/0.jsonl": "content",
+        "proofs.jsonl": "text",
+    }.items():
+        save(folder / name, [{column: sentence(random, 30)} for _ in range(150)])
     write_bundle(folder / "eval_bundle")
     columns = columns_of(describe_corpus(folder / "corpus", domain="source", quality=["edu_score"]))
     save_recipe(Recipe(("books", "web"), ("edu_score",), 1, 10, 0.1, 1, 0, columns=columns), folder / "recipe.json")

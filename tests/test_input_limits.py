@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import quadmix
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
 from quadmix.io.input_limits import COLUMNS, CRITERIA, LABELS, NESTING, JsonDepth

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from quadmix.config.commands import RunConfig
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.prepare import PreparedRun, prepare

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 from benchmarks.harness import Row
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import SavedCommand
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.execution import open_executor
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.pipeline import run_stages

@@ -26,7 +26,9 @@ else:  # imported on first use, so that `--help` and commands that train nothing
     def __getattr__(name: str) -> object:
         if name not in _MODULES:
             raise AttributeError(f"module 'quadmix' has no attribute {name!r}")
-        return getattr(import_module(f"quadmix.api.{_MODULES[name]}"), name)
+        from quadmix.api import taking_tables
+
+        return taking_tables(getattr(import_module(f"quadmix.api.{_MODULES[name]}"), name))
 
     def __dir__() -> list[str]:
         return __all__

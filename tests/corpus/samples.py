@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
 
 WORDS = [first + vowel + last for first in "bcdfglmprst" for vowel in "aeiou" for last in "dgnpt"]

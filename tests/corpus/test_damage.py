@@ -12,7 +12,8 @@ import pytest
 import quadmix
 from benchmarks.studies.planted import write_planted
 from quadmix.corpus import damage
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.describe import describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.io.tables.files import BadShard, reading

@@ -7,10 +7,10 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain import duplicates as plain
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.duplicates import buckets, find, hashes, partitions, rates
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool
-from quadmix.corpus.spec import describe_corpus
 from quadmix.execution import LocalExecutor
 from tests.corpus.samples import WORDS, domains, field, rows_of, save, sentence
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pytest
 
 from benchmarks.plain.indexing import token_counts
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.survey import survey_columns
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
@@ -93,7 +93,7 @@ def test_a_file_as_people_save_it_gives_the_clean_result(tmp_path, name):
         ("a.jsonl", as_jsonl(ROWS[:2]) + '{"text": "cut', "record 3"),
         ("a.jsonl", as_jsonl(ROWS[:2]) + "null\n", "record 3"),
         ("a.jsonl", "null\n" + as_jsonl(ROWS[:2]), "record 1"),
-        ("a.json", json.dumps(ROWS[:2], indent=1), "one whole object on each line"),
+        ("a.json", json.dumps(ROWS[0], indent=1), "one whole object on each line"),
         ("a.jsonl", as_jsonl([{"body": "a", "source": "b", "score": 1}]), "no column 'text'.*'body'"),
         ("a.jsonl", as_jsonl([{"text": "a", "source": "b", "scor": 1}]), "no column 'score'"),
         ("a.jsonl", as_jsonl([{"text": ["a"], "source": "b", "score": 1}]), "not text"),

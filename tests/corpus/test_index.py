@@ -10,9 +10,10 @@ from scipy import stats
 import quadmix
 from quadmix.base.hashing import uniform
 from quadmix.corpus import scan
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.pool import build_pool, open_pool
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.io.storage import to_json

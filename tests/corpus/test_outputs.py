@@ -4,7 +4,7 @@ import pytest
 
 import quadmix
 from benchmarks.studies.planted import DOMAINS, write_planted
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import RunFolder
 from quadmix.io.output import RECORD

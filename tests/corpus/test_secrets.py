@@ -13,8 +13,9 @@ import pytest
 
 import quadmix
 from quadmix.base import credentials
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.recipe.recipe import Recipe

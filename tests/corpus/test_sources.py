@@ -8,7 +8,7 @@ import zipfile
 import fsspec
 import pytest
 
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.errors import QuadmixError
 from tests.corpus.samples import as_jsonl, documents, index_of, rows_of, save
 
@@ -24,7 +24,7 @@ def names(corpus, *sources):
     return [shard.removeprefix(f"{corpus}/") for shard in describe_corpus(sources or corpus).shards]
 
 
-UNREAD = "notes/a.md web/a.txt code/a.py code/a.rs wiki/wiki_00 a.arrow a.orc a.xlsx a.tar.gz a.zip a.jsonl.xz a.npy"
+UNREAD = "notes/a.md web/a.txt code/a.py code/a.rs wiki/wiki_00 a.avro a.orc a.xlsx a.tar.gz a.zip a.jsonl.xz a.npy"
 
 
 @pytest.mark.parametrize("name", UNREAD.split())
@@ -62,6 +62,8 @@ def test_a_json_file_with_documents_is_a_shard(corpus, name):
     save(corpus / "one/a.json", documents(1, 3))
     assert len(rows_of(index_of(corpus))) == 9
     save(corpus / name, json.dumps(documents(2, 2), indent=1))
+    assert len(rows_of(index_of(corpus))) == 9
+    save(corpus / name, json.dumps({"data": documents(2, 2)}, indent=1))
     with pytest.raises(QuadmixError, match=name):
         index_of(corpus)
 

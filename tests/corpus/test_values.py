@@ -8,7 +8,8 @@ import pyarrow.parquet as pq
 import pytest
 
 import quadmix
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.describe import describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.io.tables.compression import zstd
 from quadmix.recipe.recipe import Recipe

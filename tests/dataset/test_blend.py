@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 import quadmix
 from quadmix.config.options import FORMATS
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.dataset.blend import folder_names
 from quadmix.errors import QuadmixError
 from quadmix.recipe.recipe import Recipe

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.studies.planted import write_planted
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import SavedCommand
-from quadmix.corpus.spec import describe_corpus
+from quadmix.corpus.describe import describe_corpus
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.execution.local import LocalExecutor

@@ -15,7 +15,7 @@ from quadmix.annotators.words import is_blank
 from quadmix.base.hashing import document_keys, salt
 from quadmix.base.progress import progress
 from quadmix.corpus.scan import spelled_as_asked
-from quadmix.corpus.spec import CorpusSpec
+from quadmix.corpus.spec import Source
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import atomic, to_json
@@ -53,7 +53,7 @@ class Survey:
 
 @dataclass(frozen=True)
 class _SurveyJob:
-    layout: CorpusSpec
+    layout: Source
     added: Sequence[str]
     corpus_bytes: int
     slow: bool
@@ -65,7 +65,7 @@ def survey_corpus(
     shards: Sequence[Shard], text: str, added: Sequence[str], executor: Executor, work: Path, *, slow: bool, seed: int
 ) -> Survey:
     """`added` are the new columns, which no shard may have. `slow` says that a model will read the pieces."""
-    task = _SurveyJob(CorpusSpec((), text), added, sum(shard.size or 1 for shard in shards), slow, seed, work)
+    task = _SurveyJob(Source(text=text), added, sum(shard.size or 1 for shard in shards), slow, seed, work)
     distinct, pieces, samples = {}, [], []
     with progress("Reading", task.corpus_bytes) as advance:
         for shard, path in zip(shards, executor.map(partial(_survey, task), list(enumerate(shards))), strict=True):

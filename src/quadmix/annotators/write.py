@@ -2,8 +2,8 @@
 
 import shutil
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import groupby
 from pathlib import Path
@@ -20,7 +20,7 @@ from quadmix.annotators.survey import Piece
 from quadmix.annotators.words import Texts, is_blank
 from quadmix.base.progress import log, progress
 from quadmix.corpus.scan import spelled_as_asked
-from quadmix.corpus.spec import CorpusSpec
+from quadmix.corpus.spec import DOMAIN_COLUMN, Source
 from quadmix.dataset.folder import describe_file
 from quadmix.execution import Executor, threaded_map
 from quadmix.io.storage import atomic, fingerprint, read_json, write_json
@@ -37,11 +37,13 @@ class WriteJob:
     annotators: Sequence[Annotate]  # whose columns, in order, are `added`
     work: Path
     key: str = ""  # of the annotators' settings
+    sources: Mapping[str, Source] = field(default_factory=dict)  # by name; their domains go in DOMAIN_COLUMN
     threads: int = 1
 
     def input_key(self, shard: Shard) -> str:
         """Of all that a shard's files depend on."""
-        return fingerprint(self.key, self.text, str(self.schema), self.added.names, replace(shard, copy=None))
+        source = self.sources.get(shard.source)
+        return fingerprint(self.key, self.text, str(self.schema), self.added.names, source, replace(shard, copy=None))
 
 
 def write_pieces(
@@ -89,11 +91,11 @@ def _write(task: WriteJob, job: tuple[Piece, Path]) -> int:
     request = Request(piece.shard, task.text, None, piece.mark)
     batches = read_rows(request, np.arange(piece.start, piece.stop), pause=not piece.last)
     schema = pa.schema([*task.schema, *task.added])
-    labels = [field.name for field in task.added if field.type == pa.string()]
+    labels = [new.name for new in task.added if new.type == pa.string()] or [DOMAIN_COLUMN] * bool(task.sources)
     options = {"compression": "zstd", "compression_level": 1, "use_dictionary": labels, "write_statistics": False}
     empty, domains = 0, Counter[str]()
     with atomic(path) as partial_file, pq.ParquetWriter(partial_file, schema, **options) as writer:
-        for batch, blanks in threaded_map(partial(_annotate, task, piece.shard.path), batches, task.threads):
+        for batch, blanks in threaded_map(partial(_annotate, task, piece.shard), batches, task.threads):
             writer.write_batch(batch)
             empty += blanks
             for name in labels:
@@ -104,14 +106,17 @@ def _write(task: WriteJob, job: tuple[Piece, Path]) -> int:
     return piece.text_bytes
 
 
-def _annotate(task: WriteJob, path: str, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
+def _annotate(task: WriteJob, shard: Shard, batch: pa.RecordBatch) -> tuple[pa.RecordBatch, int]:
     """The batch with its new columns, and how many of its texts are blank. Those get nulls."""
-    batch = schemas.conform(
-        batch.rename_columns(spelled_as_asked(batch.schema, CorpusSpec((), task.text))), task.schema
-    )
-    strings = columns.to_texts(columns.get(batch, task.text), path)  # the first pass has checked them
+    if source := task.sources.get(shard.source):
+        own = columns.get(batch, source.domain) if source.domain else pa.nulls(len(batch))
+        labels = columns.to_labels(own, f"{shard.path}: column {source.domain!r}").to_pylist()
+        batch = batch.drop_columns([name for name in batch.schema.names if name == DOMAIN_COLUMN])
+        batch = batch.append_column(DOMAIN_COLUMN, pa.array(source.domain_names(labels), pa.string()))
+    batch = schemas.conform(batch.rename_columns(spelled_as_asked(batch.schema, Source(text=task.text))), task.schema)
+    strings = columns.to_texts(columns.get(batch, task.text), shard.path)  # the first pass has checked them
     texts, blank = Texts(strings), is_blank(strings)
     found = [column for annotate in task.annotators for column in annotate(texts)]
-    for field, values in zip(task.added, found, strict=True):
-        batch = batch.append_column(field, pc.if_else(blank, None, pa.array(values, field.type, from_pandas=True)))
+    for new, values in zip(task.added, found, strict=True):
+        batch = batch.append_column(new, pc.if_else(blank, None, pa.array(values, new.type, from_pandas=True)))
     return batch, blank.true_count

@@ -18,14 +18,16 @@ from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import WriteJob, write_pieces
 from quadmix.base.credentials import public
-from quadmix.base.names import as_list
+from quadmix.base.names import as_list, each_once
 from quadmix.base.progress import log
 from quadmix.config import defaults
 from quadmix.config.commands import AnnotateConfig
 from quadmix.config.model import command
 from quadmix.config.saving import saved_values, to_flags
 from quadmix.corpus.damage import without_bad_shards
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.describe import describe_corpus
+from quadmix.corpus.sidefiles import is_side
+from quadmix.corpus.spec import DOMAIN_COLUMN, CorpusSpec
 from quadmix.corpus.survey import suggest_domain, survey_columns
 from quadmix.dataset import folder as folders
 from quadmix.dataset.annotated import annotated_manifest
@@ -35,6 +37,7 @@ from quadmix.execution.device import choose_device, pick_device
 from quadmix.io.record import ANNOTATED
 from quadmix.io.storage import fingerprint
 from quadmix.io.tables.columns import no_such_column, resolve
+from quadmix.io.tables.schemas import merge
 from quadmix.results import AnnotateResult
 
 
@@ -53,11 +56,12 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         raise QuadmixError("--domains and --domain-model each make the domain column. Give one of them.")
     choices = [ModelSpec.parse(config.domain_model, is_domain=True)] if config.domain_model else []
     choices += map(ModelSpec.parse, as_list(config.scorer))
-    spec = describe_corpus(config.corpus, text=config.text, max_shards=config.max_shards, seed=seed, exclude=output)
+    spec = describe_corpus(config.corpus, **config.layout(), exclude=output)
     folders.check_folder(output, ANNOTATED)
     held = _held_in(output, spec, config.refit)
 
-    clusters = (0 if domain or config.domain_model else defaults.DOMAINS) if config.domains is None else config.domains
+    has_domains = domain or config.domain_model or spec.sources
+    clusters = (0 if has_domains else defaults.DOMAINS) if config.domains is None else config.domains
     target_key = next((known["target"] for known in like.annotators if "target" in known), None)
     annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, _search_texts(config), target_key))
     with open_executor(config.workers, config.ray) as executor:
@@ -69,6 +73,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         models = [choice.fetch(loading, commits.get(choice.model)) for choice in choices]
         annotators += models
         added, shards = _new_columns(annotators, config.prefix), spec.stat()
+        sources = {source.name: spec.layout(source.name) for source in spec.sources}
         inputs = fingerprint(seed, spec.text, [replace(shard, copy=None) for shard in shards])
         earlier = like if config.like or held.manifest.get("seed") != seed else held
         described = [_with_origin(annotator.settings, earlier, inputs) for annotator in annotators]
@@ -77,7 +82,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         settings |= {"annotators": described, "options": _options_to_repeat(config, clusters, models)}
         settings |= _run_options(spec, added, config, executor, like)
         settings["skipped_shards"] = spec.skipped_shards
-        key = fingerprint(settings, inputs)
+        key = fingerprint(settings, inputs, sources)
 
         def build(work: Path) -> dict[str, Any]:
             if models:  # each worker loads them now, so that a wrong one is refused before the corpus is read
@@ -93,9 +98,9 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
             sample = Texts(survey.sample)
             fitted = [annotator.fit(sample, seed, work) for annotator in annotators]
             saved = {name: folders.describe_file(path) for name in FITTED if (path := saved_file(work, name)).exists()}
-            task = WriteJob(
-                spec.text, survey.schema, added, fitted, work, fingerprint(settings["quadmix"], described, saved)
-            )
+            schema = merge([survey.schema, pa.schema({DOMAIN_COLUMN: pa.string()})]) if sources else survey.schema
+            annotation = fingerprint(settings["quadmix"], described, saved)
+            task = WriteJob(spec.text, schema, added, fitted, work, annotation, sources)
             written = write_pieces(task, survey.pieces, executor, device if models else None, held)
             written["files"] += saved.values()
             own = {added.names[0]: saved["clusters"]["sha256"][:20]} if clusters else {}
@@ -176,10 +181,13 @@ def _run_options(
     earlier = _input_manifest(spec)
     carried = earlier.get("run_options", {}) | like.manifest.get("run_options", {})
     labels = [field.name for field in added if field.type == pa.string()]
-    domain = (
-        config.domain or next(iter(labels), earlier.get("domain")) or suggest_domain(survey_columns(spec, executor))
-    )
-    quality = [*earlier.get("quality", ()), *(name for name in added.names if name not in labels)]
+    domain = config.domain or next(iter(labels), earlier.get("domain"))
+    if spec.sources and (config.domain or not labels):
+        domain = DOMAIN_COLUMN
+    domain = domain or suggest_domain(survey_columns(spec, executor))
+    scores = (score for source in spec.sources for score in source.quality if not is_side(score.column))
+    given = [score.column + ":low" * score.low for score in scores]
+    quality = each_once([*earlier.get("quality", ()), *given, *(name for name in added.names if name not in labels)])
     columns = {"text": spec.text, "domain": domain, "quality": quality}
     options = columns | {"text": spec.text != "text" and spec.text}
     values = saved_values(config) | ({} if config.val_set else {"seed": 0})

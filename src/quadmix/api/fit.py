@@ -31,8 +31,8 @@ def fit(config: FitConfig) -> FitResult:
     if predict is not None and output is None:
         raise QuadmixError("Predictions are written to a folder. Give -o with --predict.")
     notes: list[str] = []
-    runs = read_runs(Path(config.mixtures), Path(config.losses), notes)
-    candidates = None if predict is None else read_candidates(Path(predict), runs, notes)
+    runs = read_runs(Path(str(config.mixtures)), Path(str(config.losses)), notes)
+    candidates = None if predict is None else read_candidates(Path(str(predict)), runs, notes)
     limits = _hold_unvaried(ShareLimits.parse(config.min_share, config.max_share, runs.domains), runs, notes)
     weights = named_values(config.task_weight, runs.tasks, 1.0, "--task-weight")
     if not weights.any():

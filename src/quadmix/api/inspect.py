@@ -1,7 +1,11 @@
 """`quadmix inspect`: what a corpus holds, and the flags that describe it."""
 
+from contextlib import suppress
 from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
 
+from quadmix.base.names import as_list
 from quadmix.base.progress import log
 from quadmix.config import defaults
 from quadmix.config.commands import InspectConfig
@@ -9,9 +13,11 @@ from quadmix.config.model import command
 from quadmix.config.saving import to_flags
 from quadmix.corpus import survey
 from quadmix.corpus.damage import without_bad_shards
+from quadmix.corpus.describe import find_corpus, with_columns
 from quadmix.corpus.duplicates.rates import duplicate_rates
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import describe_corpus, with_columns
+from quadmix.corpus.shards import MixedFolders
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.execution import open_executor
 from quadmix.io.tables.columns import UnfitColumn
 from quadmix.results import InspectResult
@@ -23,44 +29,49 @@ def inspect(config: InspectConfig) -> InspectResult:
 
     A remote corpus is sampled as by `run --quick`, unless `max_shards` is given.
     """
-    text, domain, quality, preset, tokenizer = (
-        config.text,
-        config.domain,
-        config.quality,
-        config.preset,
-        config.tokenizer,
-    )
-    spec = describe_corpus(config.corpus, **config.layout(), quick=True)
+    keywords, tokenizer = config.layout(), config.tokenizer
+    given = {name: keywords.pop(name) for name in ("text", "domain", "quality", "preset")}
+    files, by_folder = _find(config, keywords)
+    if files.sources and not given["text"]:
+        texts = [
+            text
+            for name, text in survey.text_columns(files, ["text"]).items()
+            if "text" not in keywords["sources"].get(name, {})
+        ]
+        given["text"] = sorted(set(texts), key=lambda text: (text != "text", text)) if set(texts) - {"text"} else None
+    spec = with_columns(files, given, keywords["sources"])
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
+            files = replace(files, shards=spec.shards, skipped=spec.skipped)
         found = survey.survey_columns(spec, executor)
-        text, preset = text or survey.suggest_text(found), preset or spec.preset
-        if guessed := not (domain or quality or preset):
-            preset = survey.matching_preset(found)
-            if preset is None:
-                domain = survey.suggest_domain(found)
-                quality = survey.suggest_scores(found)
+        given["preset"] = given["preset"] or files.preset
+        given["text"] = given["text"] or (None if spec.sources else survey.suggest_text(found))
+        if guessed := not (given["domain"] or given["quality"] or given["preset"]):
+            given["preset"] = None if spec.sources else survey.matching_preset(found)
         while True:
-            layout = with_columns(spec, text=text, domain=domain, quality=quality, preset=preset)
+            if guessed and not given["preset"]:  # a source is a domain already
+                given["domain"] = None if spec.sources else survey.suggest_domain(found)
+                given["quality"] = survey.suggest_scores(found)
+            layout = with_columns(files, given, keywords["sources"])
             try:
                 index = index_corpus(layout, executor, tokenizer=tokenizer, dedup=config.dedup)
                 break
             except UnfitColumn as error:  # further down than the guess looked
-                if not guessed or preset:
+                if not guessed or given["preset"] or error.column not in (given["domain"], *given["quality"]):
                     raise
                 log.info("Left out of the guess: %s", error)
                 found = [replace(each, could_be=None) if each.name == error.column else each for each in found]
-                domain, quality = survey.suggest_domain(found), survey.suggest_scores(found)
         scores = survey.score_distributions(index, executor)
         duplicates = duplicate_rates(index, executor)
 
-    options = {"preset": preset, "text": text, "domain": domain, "quality": quality}
+    options = {"by_folder": by_folder or None, "source": config.source, "sources": config.sources}
+    options |= {name: given[name] for name in ("preset", "text", "domain", "quality")}
     options |= {"tokenizer": tokenizer if tokenizer != defaults.TOKENIZER else None}
     options |= {"dedup": config.dedup if "dedup" in config.given else None}
     tokens = int(index.domain_tokens.sum())
     return InspectResult(
-        shards=len(spec.shards),
+        shards=len(spec.stat()),
         skipped_shards=spec.skipped_shards,
         documents=int(index.domain_documents.sum()),
         empty_documents=index.empty_documents,
@@ -76,3 +87,15 @@ def inspect(config: InspectConfig) -> InspectResult:
         flags=" ".join(to_flags(options | {"skip_bad_shards": bool(spec.skipped) or None})),
         guessed=guessed,
     )
+
+
+def _find(config: InspectConfig, keywords: dict[str, Any]) -> tuple[CorpusSpec, bool]:
+    """The corpus's files, and whether its subfolders are sources: they are if their layouts differ."""
+    find = partial(find_corpus, config.corpus, text=config.text, quick=True, **keywords)
+    if config.by_folder or keywords["sources"] or len(config.corpus) != 1:  # type: ignore[arg-type]
+        return find(), config.by_folder
+    with suppress(MixedFolders):
+        texts = survey.text_columns(files := find(), as_list(config.text) or ["text"])
+        if "" in texts or len({text.lower() for text in texts.values()}) < 2:
+            return files, False
+    return find(by_folder=True), True

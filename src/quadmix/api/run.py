@@ -6,7 +6,8 @@ from quadmix.config.commands import RescoreConfig, RunConfig
 from quadmix.config.model import command
 from quadmix.config.saving import SavedCommand, command_line, to_yaml
 from quadmix.corpus.damage import without_bad_shards
-from quadmix.corpus.spec import CorpusSpec, describe_corpus
+from quadmix.corpus.describe import describe_corpus
+from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
 from quadmix.execution.device import choose_device

@@ -10,10 +10,10 @@ from quadmix.base.sizes import parse_size
 from quadmix.config.commands import SampleConfig
 from quadmix.config.model import command
 from quadmix.corpus.damage import without_bad_shards
+from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
-from quadmix.corpus.spec import describe_corpus
 from quadmix.dataset.annotated import check_clusters
-from quadmix.dataset.columns import dedup_of, with_recipe_columns
+from quadmix.dataset.columns import dedup_of, with_recipe_columns, with_recipe_sources
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
@@ -29,8 +29,8 @@ def sample(config: SampleConfig) -> SampleResult:
     """Write the documents that `recipe` selects. Returns the dataset's manifest, with its `path`."""
     output, recipe = Path(config.output), _recipe(config)
     tokenizer = choose_tokenizer(recipe, config.tokenizer if "tokenizer" in config.given else None)
-    spec = describe_corpus(config.corpus, **config.layout(), exclude=output)
-    if recipe.shares is not None and config.quality:
+    spec = describe_corpus(config.corpus, **with_recipe_sources(config.layout(), recipe), exclude=output)
+    if recipe.shares is not None and (config.quality or (spec.quality and spec.sources and not recipe.criteria)):
         recipe = recipe.ranked_by([criterion.name for criterion in spec.quality])
     spec = with_recipe_columns(spec, recipe, config.text)
     dedup = config.dedup if "dedup" in config.given else dedup_of(recipe, config.dedup)

@@ -4,11 +4,31 @@ import os
 import re
 import unicodedata
 from collections.abc import Sequence
-from pathlib import PurePosixPath
+from posixpath import splitext
+from typing import Any, Protocol, runtime_checkable
 
 from quadmix.base.messages import CHAIN
 
-Names = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
+
+@runtime_checkable
+class ArrowTable(Protocol):
+    """An Arrow table, or a DataFrame of pandas or Polars."""
+
+    @property
+    def columns(self) -> Any: ...
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any: ...
+
+
+@runtime_checkable
+class Dataset(Protocol):
+    """A `datasets.Dataset`."""
+
+    def with_format(self, type: Any) -> Any: ...
+    def select(self, indices: Any) -> Any: ...
+
+
+Name = str | os.PathLike[str] | ArrowTable | Dataset  # a table in memory is a file by the time that its name is read
+Names = Name | Sequence[Name]
 
 _CODECS = {".gz": "gzip", ".gzip": "gzip", ".zst": "zstd", ".zstd": "zstd", ".bz2": "bz2"}
 _PAGE_CODEC = re.compile(r"(?<=\.parquet)\.(?:snappy|lz4|br|brotli)$")  # of the pages inside the file
@@ -17,7 +37,7 @@ _PAGE_CODEC = re.compile(r"(?<=\.parquet)\.(?:snappy|lz4|br|brotli)$")  # of the
 def as_list(names: Names | None) -> list[str]:
     if isinstance(names, str | os.PathLike):
         names = [names]
-    return [] if names is None else [os.fspath(name) for name in names]
+    return [] if names is None else [os.fspath(name) for name in names]  # type: ignore[arg-type, union-attr]
 
 
 def each_once(names: Names | None) -> list[str]:
@@ -37,10 +57,15 @@ def split_chain(path: str) -> tuple[str, str]:
 
 def codec(path: str) -> str | None:
     """The compression that a file's name announces, as Arrow calls it."""
-    return _CODECS.get(PurePosixPath(split_chain(path)[0]).suffix.lower())
+    return _CODECS.get(splitext(split_chain(path)[0])[1].lower())
 
 
 def suffix(path: str) -> str:
     """The format's suffix: `.jsonl` for `a.jsonl.gz`."""
-    name = PurePosixPath(_PAGE_CODEC.sub("", split_chain(path)[0].lower()))
-    return (name.with_suffix("") if codec(path) else name).suffix
+    name, last = splitext(_PAGE_CODEC.sub("", split_chain(path)[0].lower()))  # pathlib is too slow for a million files
+    return splitext(name)[1] if last in _CODECS else last
+
+
+def stem(name: str) -> str:
+    """A file's name without its format and compression."""
+    return splitext(splitext(name)[0] if codec(name) else name)[0]

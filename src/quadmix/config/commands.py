@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 from msgspec import Meta
 
 from quadmix.config import defaults, options
-from quadmix.config.model import Command, Location, Locations, Options, Strings, option
+from quadmix.config.model import Command, Location, Locations, Options, Strings, Table, Tables, option
 from quadmix.config.options import Count
 
 
@@ -48,7 +48,9 @@ class AnnotateConfig(
     """
 
     domains: Annotated[int, Meta(ge=0, le=256)] | None = option(
-        None, f"Clusters to find as domains; 0 for none. Default: {defaults.DOMAINS}, or none with --domain.", "N"
+        None,
+        f"Clusters to find as domains; 0 for none. Default: {defaults.DOMAINS}, or none with --domain or sources.",
+        "N",
     )
     like: Location | None = option(
         None, "Give the same domains and scores as this annotated corpus has, so that its recipes apply.", "FOLDER"
@@ -138,7 +140,7 @@ class SampleConfig(Command, options.Cluster, options.Targets, options.OutputOpti
 
 
 class SetsArgument(Options, kw_only=False):
-    sets: Locations = option("core", "core, openhermes, a path or a Hub URL. Several are joined.", "SET", argument=True)
+    sets: Tables = option("core", "core, openhermes, a path or a Hub URL. Several are joined.", "SET", argument=True)
 
 
 class ValsetConfig(Command, options.Seed, options.Tokenizer, options.TargetScoring, options.TargetSource, SetsArgument):
@@ -195,15 +197,15 @@ class EvalConfig(Command, options.Cluster, options.Seed, options.TargetCap, Mode
 
 
 class RunTables(Options, kw_only=False):
-    mixtures: Location = option("", "A run id and each domain's share, for each run.", "CSV", required=True)
-    losses: Location = option("", "A run id and each loss, for each run.", "CSV", required=True)
+    mixtures: Table = option("", "A run id and each domain's share, for each run.", "CSV", required=True)
+    losses: Table = option("", "A run id and each loss, for each run.", "CSV", required=True)
 
 
 class FitConfig(Command, options.Seed, options.Weights, RunTables):
     """Find the best mixture from runs trained elsewhere (RegMix's or Olmix's tables)."""
 
     output: Location | None = option(None, "A folder for the result and the predictions.", "FOLDER", short="-o")
-    predict: Location | None = option(None, "Mixtures whose losses to predict.", "CSV")
+    predict: Table | None = option(None, "Mixtures whose losses to predict.", "CSV")
 
 
 # By its name on the command line: the command's function in `quadmix`, and its configuration.

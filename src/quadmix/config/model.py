@@ -28,14 +28,18 @@ from typing import (
 import msgspec
 
 from quadmix.base.messages import nearest, reason
+from quadmix.base.names import Name
 from quadmix.errors import QuadmixError
 
 T = TypeVar("T")
 Keywords = ParamSpec("Keywords")
 Config = TypeVar("Config", bound="Command")
 
+
 Location = str | os.PathLike[str]  # a path, a URL or a name
 Locations = Location | Sequence[Location]
+Table = Name  # a location, or a table in memory
+Tables = Table | Sequence[Table]
 Strings = str | Sequence[str]
 
 EVERYDAY = "Everyday"
@@ -52,6 +56,7 @@ class Option:
     argument: bool = False  # on the command line it has no flag
     short: str | None = None
     parse: Callable[[Any], Any] | None = None  # runs after the type is checked
+    checks_type: bool = False  # `parse` does, for a nested value whose errors need words of their own
     is_path: Callable[[str], bool] | None = None  # says which values are saved as absolute paths
 
 
@@ -154,7 +159,7 @@ def _validated(entry: Field[Any], value: Any) -> Any:
         plain = msgspec.to_builtins(value, enc_hook=_plain)
         if takes_list(entry) and not isinstance(plain, list | tuple | dict | None):
             plain = [plain]
-        value = msgspec.convert(plain, _plain_type(entry.type), strict=False)
+        value = plain if details.checks_type else msgspec.convert(plain, _plain_type(entry.type), strict=False)
     except (msgspec.ValidationError, TypeError) as error:
         raise QuadmixError(f"{name} cannot be {value!r:.80} ({reason(error)}). {details.help}") from None
     if value is not None and details.choices:
@@ -182,6 +187,8 @@ def _plain_type(kind: Any) -> Any:
         return reduce(or_, (_plain_type(member) for member in members if member not in objects))
     if origin is Sequence:
         return list[_plain_type(members[0])]  # type: ignore[misc]
+    if origin is Mapping:
+        return dict[members[0], _plain_type(members[1])]  # type: ignore[misc, valid-type]
     return kind
 
 

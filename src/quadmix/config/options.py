@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypedDict, cast
+from unicodedata import normalize
 
+import msgspec
 from msgspec import Meta
 
+from quadmix.base.messages import nearest, reason
+from quadmix.base.names import as_list
 from quadmix.base.sizes import parse_size
 from quadmix.config import defaults
-from quadmix.config.model import Location, Locations, Options, Strings, option
+from quadmix.config.model import Location, Options, Strings, Tables, option
 from quadmix.config.presets import PRESETS
 from quadmix.errors import QuadmixError
 
@@ -47,6 +51,73 @@ def _by_role(given: list[str] | dict[str, str]) -> dict[str, str]:
     return roles
 
 
+class SourceOptions(TypedDict, total=False):
+    """An entry of `sources`. What it leaves out comes from the options of the same name."""
+
+    name: str  # only in a list of entries
+    path: Tables  # not needed for a folder that --by-folder finds
+    text: Strings
+    domain: str
+    quality: Strings | Mapping[str, str]  # a mapping gives columns of different sources one criterion's name
+    preset: str
+
+
+Sources = Mapping[str, SourceOptions | Tables] | list[SourceOptions] | str
+
+
+class _CheckedSource(msgspec.Struct, omit_defaults=True):
+    path: str | list[str] | None = None
+    text: str | list[str] | None = None
+    domain: str | None = None
+    quality: str | list[str] | dict[str, str] | None = None
+    preset: str | None = None
+
+
+def _source_name(name: Any) -> str:
+    if not isinstance(name, str | int) or not str(name).strip() or set(str(name)) & set("/="):
+        raise QuadmixError(f"{name!r} cannot name a source. Give NAME=PATH, with no / or = in the name.")
+    return normalize("NFC", str(name).strip())
+
+
+def _paths_by_name(given: list[str] | dict[str, Any]) -> dict[str, list[str]]:
+    """A name that is given twice has both paths."""
+    pairs = given.items() if isinstance(given, dict) else (entry.partition("=")[::2] for entry in given)
+    paths: dict[str, list[str]] = {}
+    for name, path in pairs:
+        if not path:
+            raise QuadmixError(f"--source {name} lacks a name or a path. Give NAME=PATH, such as web=data/web.")
+        paths.setdefault(_source_name(name), []).extend(as_list(path))
+    return paths
+
+
+def _sources_by_name(given: Any) -> dict[str, dict[str, Any]]:
+    """From a mapping of names to entries or paths, a list of entries with a name each, or either as JSON."""
+    try:
+        given = msgspec.json.decode(given) if isinstance(given, str) else given
+        if isinstance(given, list):
+            entries = msgspec.convert(given, list[dict[str, Any]])
+            pairs = [(entry.pop("name", None), entry) for entry in map(dict, entries)]
+        else:
+            pairs = list(msgspec.convert(given, dict[Any, Any]).items())
+    except msgspec.DecodeError as error:
+        raise QuadmixError(f"sources must give each source's name and options ({reason(error)}).") from None
+    sources, known = {}, _CheckedSource.__struct_fields__
+    for name, entry in pairs:
+        entry = entry if isinstance(entry, dict) else {"path": entry}
+        if (name := _source_name(name)) in sources:
+            raise QuadmixError(f"sources has {name!r} twice. Give it once, with a list of paths.")
+        if unknown := [str(key) for key in entry if key not in known]:
+            raise QuadmixError(
+                f"The source {name!r} has the key {unknown[0]!r}, which is none of {', '.join(known)}."
+                + nearest(unknown[0], known)
+            )
+        try:
+            sources[name] = msgspec.to_builtins(msgspec.convert(entry, _CheckedSource))
+        except msgspec.ValidationError as error:
+            raise QuadmixError(f"The source {name!r} has a value of the wrong kind ({reason(error)}).") from None
+    return sources
+
+
 class Seed(Options, topic="Machines"):
     seed: Count = option(0, "The seed of every random choice.", "N")
 
@@ -58,12 +129,11 @@ class Tokenizer(Options, topic="Output"):
 
 
 class CorpusArgument(Options, kw_only=False):
-    corpus: Locations = option(
+    corpus: Tables = option(
         (),
         "Files, folders, globs, fsspec URLs, or essential-web.",
         "CORPUS",
         argument=True,
-        required=True,
         is_path=_is_local_corpus,
     )
 
@@ -73,20 +143,35 @@ class OutputFolder(Options, kw_only=False):
 
 
 class CorpusFiles(CorpusArgument, Seed, Tokenizer, topic="Corpus"):
-    text: str | None = option(None, "The text column. Default: text.", "COL")
+    by_folder: bool = option(False, "Make each subfolder of CORPUS a source, and so a domain.", everyday=True)
+    source: Strings | Mapping[str, Tables] | None = option(
+        None, "A named source, which is a domain.", "NAME=PATH", parse=_paths_by_name, is_path=_is_local_corpus
+    )
+    sources: Sources | None = option(
+        None,
+        "Sources by name, each with its own path, text, domain, quality and preset.",
+        "JSON",
+        parse=_sources_by_name,
+        checks_type=True,
+        is_path=_is_local_corpus,
+    )
+    text: Strings | None = option(None, "The text column: a source uses the first that it has. Default: text.", "COL")
     domain: str | None = option(None, "The column that names each document's domain.", "COL", everyday=True)
     max_shards: Positive | None = option(None, "Use a seeded sample of this many shards.", "N")
     skip_bad_shards: bool = option(False, "Leave out corrupt or truncated shards and list them, instead of stopping.")
+
+    def layout(self) -> dict[str, Any]:
+        """The keywords of `describe_corpus`. `source` gives or replaces the paths in `sources`."""
+        described, paths = cast(dict[str, Any], self.sources or {}), cast(dict[str, Any], self.source or {})
+        sources = described | {name: described.get(name, {}) | {"path": path} for name, path in paths.items()}
+        names = ("text", "domain", "quality", "preset", "by_folder", "max_shards", "seed")
+        return {name: getattr(self, name, None) for name in names} | {"sources": sources}
 
 
 class CorpusOptions(CorpusFiles, topic="Corpus"):
     quality: Strings | None = option(None, "A score column; add :low if lower is better.", "COL[:low]", everyday=True)
     preset: str | None = option(None, "A known corpus layout, in place of the column options.", "NAME")
     dedup: str = option("exact", "Which copies of a text count as one document.", "MODE", choices=DEDUP_MODES)
-
-    def layout(self) -> dict[str, Any]:
-        """The keywords of `describe_corpus`."""
-        return {name: getattr(self, name) for name in ("text", "domain", "quality", "preset", "max_shards", "seed")}
 
 
 class TargetSource(Options, topic="Target"):
@@ -104,7 +189,7 @@ class TargetSource(Options, topic="Target"):
 
 
 class Targets(TargetSource):
-    val_set: Locations | None = option(
+    val_set: Tables | None = option(
         None, "The target: core, openhermes, a path or a Hub URL.", "SET", is_path=_is_local_set, everyday=True
     )
 

@@ -3,9 +3,11 @@
 No URL keeps its secrets.
 """
 
+import json
 import shlex
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,13 +29,24 @@ def saved_values(config: Options) -> dict[str, Any]:
         value, is_path = getattr(config, entry.name), entry.metadata["option"].is_path
         if entry.name == "eval_bundle" and value is None and Path("eval_bundle").is_dir():
             value = "eval_bundle"
-        if is_path and value:
-            paths = [
-                str(Path(name).expanduser().absolute()) if is_path(name) else public(name) for name in _each(value)
-            ]
-            value = paths if isinstance(value, list) else paths[0]
-        values[entry.name] = value
+        values[entry.name] = _with_paths(value, partial(_absolute, is_path)) if is_path and value else value
     return {name: value for name, value in values.items() if name not in _OF_ONE_CALL}
+
+
+def _absolute(is_path: Callable[[str], bool], name: str) -> str:
+    return str(Path(name).expanduser().absolute()) if is_path(name) else public(name)
+
+
+def _with_paths(value: Any, change: Callable[[str], str]) -> Any:
+    """An option's value with each path changed. A mapping has a source's paths, or its entry, under each name."""
+    if isinstance(value, dict):
+        return {
+            name: {key: _with_paths(inner, change) if key == "path" else inner for key, inner in own.items()}
+            if isinstance(own, dict)
+            else _with_paths(own, change)
+            for name, own in value.items()
+        }
+    return list(map(change, value)) if isinstance(value, list) else change(value)
 
 
 def to_flags(options: Mapping[str, Any]) -> list[str]:
@@ -43,7 +56,9 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
         if isinstance(given, bool):
             flags.append(flag(name if given else f"no_{name}"))
             continue
-        for value in (public(str(value)) for value in _each(given)):
+        given = given and _with_paths(given, public) if name in ("source", "sources") else given
+        values = [json.dumps(given)] if name == "sources" and given else (public(str(value)) for value in _each(given))
+        for value in values:
             flags.append(flag(name) + ("=" if value.startswith("-") else " ") + shlex.quote(value))
     return flags
 
@@ -51,7 +66,7 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
 def command_line(name: str, config: Command, **changes: Any) -> str:
     """The shell command with the options that were given. Relative paths hold through a `cd` in front."""
     options = {entry.name: getattr(config, entry.name) for entry in fields(config) if entry.name in config.given}
-    arguments = [options.pop(entry.name) for entry in fields(config) if entry.metadata["option"].argument]
+    arguments = [options.pop(entry.name, None) for entry in fields(config) if entry.metadata["option"].argument]
     paths = ["./" * path.startswith("-") + public(path) for given in arguments for path in _each(given)]
     phrases = [shlex.join(["quadmix", name, *paths]), *to_flags(options | changes | {"config": None, "workers": None})]
     return f"cd {shlex.quote(str(Path.cwd()))} &&\n" + " \\\n  ".join(phrases)
@@ -70,5 +85,5 @@ def to_yaml(name: str, config: Command, only: Collection[str] | None = None, **c
 
 def _each(given: Any) -> list[Any]:
     if isinstance(given, Mapping):
-        return [f"{name}={value}" for name, value in given.items()]
+        return [f"{name}={value}" for name, values in given.items() for value in _each(values)]
     return given if isinstance(given, list) else [] if given is None else [given]

@@ -9,6 +9,7 @@ import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,6 +54,7 @@ class Part:
     batch: int  # its index among the shard's parts
     identity: int  # a hash of the shard, from which its documents' keys are derived
     overlaps: Path | None  # the shard's contaminated documents, if it has any
+    source: str | None  # of all the shard's rows: a named source, or the value of their quadmix_source column
 
     @property
     def path(self) -> str:
@@ -90,6 +92,7 @@ class CorpusIndex:
     missing_scores: NDArray[np.int64]  # [criteria]
     empty_documents: int
     contaminated_documents: int
+    absent_scores: dict[str | None, NDArray[np.bool_]]  # [criteria], for each source with no value of some score
     dedup: str = "off"  # which copies are left out: exact, near or off
     duplicate_documents: int = 0
     copies: Copies | None = None  # None if they were not counted
@@ -100,8 +103,12 @@ class CorpusIndex:
         return tuple(criterion.name for criterion in self.spec.quality)
 
     def contaminated(self) -> list[Contaminated]:
-        shards = [(part.path, part.overlaps) for part in self.parts if part.overlaps and part.last]
-        return [Contaminated(path, *entry) for path, file in shards for entry in read_json(file)["documents"]]
+        shards = [(part.shard, part.overlaps) for part in self.parts if part.overlaps and part.last]
+        return [
+            Contaminated(*shard.origin(row), name)
+            for shard, file in shards
+            for row, name in read_json(file)["documents"]
+        ]
 
     def stored(self, part_number: int, hashes: bool = False) -> StoredPart:
         part, scores = self.parts[part_number], len(_stored_criteria(self.spec))
@@ -132,14 +139,20 @@ class CorpusIndex:
             row=row,
             domains=self.domains,
             criteria=self.criteria,
+            absent=np.broadcast_to(self._absent(part), scores.shape) if self.absent_scores else None,
         )
 
     def totals(self, part_number: int, rows: NDArray[np.int64]) -> NDArray[np.int64]:
         """[domains, 2 + criteria]: documents, tokens and missing scores of `rows`, counted from the part's first."""
         stored = self.stored(part_number)
         domain = self._domain_numbers(self.parts[part_number]).take(stored.domain[rows])
-        fields = [domain, stored.tokens[rows], *(score[rows] for score in stored.scores)]
-        return _for_all_criteria(self.spec, scan.totals_by_domain(fields, len(self.domains)))
+        fields: list[NDArray[Any]] = [domain, stored.tokens[rows], *(score[rows] for score in stored.scores)]
+        totals = _for_all_criteria(self.spec, scan.totals_by_domain(fields, len(self.domains)))
+        totals[:, 2:] *= ~self._absent(self.parts[part_number])
+        return totals
+
+    def _absent(self, part: Part) -> NDArray[np.bool_]:
+        return self.absent_scores.get(part.source, np.zeros(len(self.criteria), bool))
 
     def _domain_numbers(self, part: Part) -> NDArray[np.int32]:
         """For each of the shard's domains, its index in `domains`."""
@@ -168,8 +181,9 @@ def _read(
             raise columns.no_such_column(part.path, absent[0], schema)
         names = list(dict.fromkeys(path[0] for path in paths.values() if path))
         schema = pa.schema([schema.field(name) for name in names])
+    layout = index.spec.layout(part.shard.source)
     for batch in read_rows(Request(part.shard, index.spec.text, names, part.mark), rows, pause=not part.last):
-        yield schemas.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, index.spec)), schema)
+        yield schemas.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, layout)), schema)
 
 
 def index_corpus(
@@ -189,14 +203,16 @@ def index_corpus(
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
     scans = executor.map(scan.scan_shard, [replace(job, threads=threads) for job in waiting])
     pending, summaries = {job.stem for job in waiting}, []
+    sizes, seen = Counter(job.shard.source for job in jobs), defaultdict[str, list[Any]](list)
     with progress("Indexing", sum(job.shard.size or 1 for job in waiting)) as advance:
         for job in jobs:
             if job.stem in pending:
                 next(scans)
                 advance(job.shard.size or 1)
             summaries.append(read_json(job.summary_file))
-            if len(summaries) == min(_SHARDS_TO_FIND_A_COLUMN, len(jobs)):
-                _check_columns(scanned, summaries)
+            (of_source := seen[job.shard.source]).append(summaries[-1])
+            if len(of_source) == min(_SHARDS_TO_FIND_A_COLUMN, sizes[job.shard.source]):
+                _check_columns(jobs[len(summaries) - len(of_source)], of_source)
     index = _merge(spec, tokenizer, jobs, summaries)
     if dedup != "off" or scanned != spec:
         index = _with_copies(index, find_copies(index, executor, near=dedup == "near"), dedup)
@@ -234,22 +250,16 @@ def _with_copies(index: CorpusIndex, copies: Copies, dedup: str) -> CorpusIndex:
 
 
 def _scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
-    folder, layout = cache_dir().absolute() / "index", replace(spec, shards=(), skipped=(), roots=())
-    source = load_tokenizer(tokenizer).path
-    scores = [criterion.column for criterion in spec.quality]
-    settings = [
-        scan.VERSION,
-        spec.text,
-        spec.domain,
-        spec.preset,
-        scores,
-        hashlib.sha256(source.read_bytes()).hexdigest(),
-    ]
+    """In the order of the shards, source by source."""
+    folder, vocabulary = cache_dir().absolute() / "index", load_tokenizer(tokenizer).path.read_bytes()
+    settings = [scan.VERSION, hashlib.sha256(vocabulary).hexdigest()]
     ngrams = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
     jobs = []
     for shard in spec.stat():
-        sides = sidefiles.find_all(shard.path, spec.columns)
-        key = fingerprint(settings, shard.path, shard.stamp, shard.partition, sides)
+        layout = spec.layout(shard.source)
+        sides = sidefiles.find_all(shard.path, layout.required)
+        names = [layout.text, shard.text, layout.domain, layout.preset, [score.column for score in layout.quality]]
+        key = fingerprint(settings, names, shard.path, shard.stamp, shard.partition, sides)
         jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, ngrams))
     return jobs
 
@@ -259,18 +269,19 @@ def _corpus_schema(summaries: list[dict[str, Any]]) -> pa.Schema:
     return schemas.unite(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
 
 
-def _check_columns(spec: CorpusSpec, summaries: list[dict[str, Any]]) -> None:
+def _check_columns(first: ScanJob, summaries: list[dict[str, Any]]) -> None:
+    """`summaries` are those of one source's first shards."""
     found = {name for summary in summaries for name in summary["found"]}
-    if found and (absent := [name for name in spec.columns if name not in found]):
+    if found and (absent := [name for name in first.layout.required if name not in found]):
         if sidefiles.is_side(absent[0]):
-            raise QuadmixError(
-                f"No row of {sidefiles.find(spec.shards[0], absent[0]).path} has {absent[0]}. Check the key."
-            )
-        raise columns.no_such_column(spec.shards[0], absent[0], _corpus_schema(summaries))
+            raise QuadmixError(f"No row of {first.sides[absent[0]].path} has {absent[0]}. Check the key.")
+        raise columns.no_such_column(first.shard.path, absent[0], _corpus_schema(summaries))
 
 
 def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]) -> CorpusIndex:
-    totals: dict[str, NDArray[np.int64]] = defaultdict(lambda: np.zeros(2 + len(_stored_criteria(spec)), np.int64))
+    zeros: Any = partial(np.zeros, 2 + len(_stored_criteria(spec)), np.int64)
+    totals: dict[str, NDArray[np.int64]] = defaultdict(zeros)
+    sources: dict[str | None, NDArray[np.int64]] = defaultdict(zeros)
     parts, alike, contaminated = [], Counter[str](), 0
     for job, summary in zip(jobs, summaries, strict=True):
         counts, overlaps = np.array(summary["totals"], np.int64), None
@@ -279,20 +290,24 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
             contaminated += len(found["documents"])
         for name, count in zip(summary["domains"], counts, strict=True):
             totals[name] += count
+            sources[summary["source"]] += count
         # Keys come from a shard's first texts, so moving it changes no draw. Shards that begin alike are numbered.
         identity = int(salt(alike[summary["identity"]], summary["identity"]))
         alike[summary["identity"]] += 1
         for batch, part in enumerate(summary["parts"]):
             span = part["start"], part["stop"], part["bytes"], Mark(*part["mark"])
-            parts.append(
-                Part(job.shard, *span, batch == len(summary["parts"]) - 1, job.stem, batch, identity, overlaps)
-            )
+            last = batch == len(summary["parts"]) - 1
+            parts.append(Part(job.shard, *span, last, job.stem, batch, identity, overlaps, summary["source"]))
     domains = tuple(sorted(name for name, total in totals.items() if total[0]))
-    scan.check_domain_count(len(domains), f"Column {spec.domain!r}")
+    scan.check_domain_count(len(domains), "The domain column")
     if not domains:
         fault = "overlaps the validation set. Choose another set" if contaminated else "is empty. Check --text"
         raise QuadmixError(f"Nothing is left to select from {spec.shards[0]} onward: every document {fault}.")
-    documents, tokens, *missing = _for_all_criteria(spec, np.array([totals[name] for name in domains])).T.copy()
+    documents, tokens = np.array([totals[name][:2] for name in domains]).T.copy()
+    # A score is absent from a source, and not missing, if none of its documents has a value and some other's has.
+    by_source = _for_all_criteria(spec, np.array(list(sources.values())))
+    absent = by_source[:, 2:] == by_source[:, :1]
+    absent &= ~absent.all(axis=0) & np.array([[bool(name and total[0])] for name, total in sources.items()])
     return CorpusIndex(
         spec=spec,
         tokenizer=tokenizer,
@@ -302,7 +317,8 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
         domains=domains,
         domain_documents=documents,
         domain_tokens=tokens,
-        missing_scores=np.array([count.sum() for count in missing], np.int64),
+        missing_scores=(by_source[:, 2:] * ~absent).sum(axis=0),
+        absent_scores={name: row for name, row in zip(sources, absent, strict=True) if row.any()},
         empty_documents=sum(part.stop - part.start for part in parts) - contaminated - int(documents.sum()),
         contaminated_documents=contaminated,
     )
@@ -320,6 +336,9 @@ def _log_summary(index: CorpusIndex) -> None:
     for name, count in zip(index.criteria, index.missing_scores, strict=True):
         if count:
             log.info("Score %r is missing, and so counts as worst, in %s documents.", name, f"{count:,}")
+    for number, name in enumerate(index.criteria):
+        if lacking := [str(source) for source, absent in index.absent_scores.items() if absent[number]]:
+            log.info("Score %r does not apply to %s, where no document has it.", name, listed(lacking, 10))
     spellings = Counter(name.lower() for name in index.domains)
     if twins := [name for name in index.domains if spellings[name.lower()] > 1]:
         log.warning("Some domains differ only in letter case, and are kept apart: %s.", twins[:6])

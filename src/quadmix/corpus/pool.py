@@ -23,8 +23,7 @@ from quadmix.execution import Executor
 from quadmix.io.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 2
-_FIELDS = ("domain", "scores", "tokens", "key", "row")
+VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -49,7 +48,7 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
     remove_tree(pieces := folder / ".pieces")
 
     tables = list(executor.map(partial(_sample_part, index, start, stop, seed), range(len(index.parts))))
-    arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _FIELDS}
+    arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _fields(index)}
     arrays["draw"] = uniform(arrays["key"], seed, "pool")
     arrays["offsets"] = np.concatenate([[0], np.cumsum(arrays["tokens"], dtype=np.int64)])
     for name, array in arrays.items():
@@ -74,6 +73,7 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
     description = {
         "domains": index.domains,
         "criteria": index.criteria,
+        "arrays": list(arrays),
         "dtype": load_tokenizer(index.tokenizer).dtype.name,
     }
     write_json(manifest, {"version": VERSION, "key": key, **description})
@@ -87,7 +87,7 @@ def open_pool(folder: Path) -> Pool:
         raise QuadmixError(f"The pool in {folder} was written by a newer quadmix. Upgrade quadmix.")
     try:
         # Copy-on-write maps share their pages between proxies, and Numba and PyTorch take them as plain arrays.
-        arrays = {name: np.asarray(np.load(folder / f"pool.{name}.npy", "c")) for name in (*_FIELDS, "offsets", "draw")}
+        arrays = {name: np.asarray(np.load(folder / f"pool.{name}.npy", "c")) for name in manifest["arrays"]}
         offsets, draw = arrays.pop("offsets"), arrays.pop("draw")
         count, dtype = int(offsets[-1]), manifest["dtype"]
         tokens = np.memmap(folder / "pool.bin", dtype, "r", shape=(count,)) if count else np.empty(0, dtype)
@@ -101,8 +101,13 @@ def _sample_part(index: CorpusIndex, start: float, stop: float, seed: int, numbe
     table = index.table(number)
     draw = uniform(table.key, seed, "pool")
     chosen = np.flatnonzero((draw >= start) & (draw < stop))
-    arrays = {name: getattr(table, name)[chosen] for name in _FIELDS}
+    arrays = {name: getattr(table, name)[chosen] for name in _fields(index)}
     return DocumentTable(**arrays, domains=table.domains, criteria=table.criteria)
+
+
+def _fields(index: CorpusIndex) -> list[str]:
+    """Those of the table that have a value for each document."""
+    return ["domain", "scores", "tokens", "key", "row", *["absent"] * bool(index.absent_scores)]
 
 
 def _tokenize_part(index: CorpusIndex, job: tuple[int, NDArray[np.int64], Path]) -> int:

@@ -12,7 +12,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 import pyarrow as pa
@@ -20,22 +19,19 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from quadmix.corpus.duplicates.hashes import text_hashes
-from quadmix.corpus.presets import PRESETS
 from quadmix.corpus.sidefiles import SideColumn, is_side
-from quadmix.corpus.spec import CorpusSpec
+from quadmix.corpus.spec import Source
 from quadmix.errors import QuadmixError
 from quadmix.execution import threaded_map
 from quadmix.io import input_limits
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.io.tables import columns, schemas
 from quadmix.io.tables.batches import Mark, Request, declared_schema, read_all, seeks
-from quadmix.io.tables.files import Shard
+from quadmix.io.tables.files import SOURCE_COLUMN, Shard
 from quadmix.overlap.matching import load_hashes, overlapping
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 4  # part of every key, so files of another version are never opened
-MISSING_DOMAIN = "(missing)"
-ONLY_DOMAIN = "all"
+VERSION = 5  # part of every key, so files of another version are never opened
 PART_DOCUMENTS = 1 << 18
 PART_BYTES = 128 << 20  # of text, in a file that can seek
 _IDENTITY_TEXTS = 64  # a shard is identified by a hash of its first texts
@@ -46,7 +42,7 @@ _LARGEST = np.finfo(np.float64).max  # stands for an infinite score, which JSON 
 class ScanJob:
     shard: Shard
     sides: dict[str, Shard]  # by column
-    layout: CorpusSpec  # without its shards
+    layout: Source
     tokenizer: str
     stem: Path  # FOLDER/KEY
     ngrams: Path | None  # AVOID.npy, the validation set's n-grams
@@ -102,9 +98,9 @@ def scan_shard(job: ScanJob) -> None:
     """Write whichever of the shard's cache files are missing, in one read."""
     layout, path = job.layout, job.shard.path
     own = [column for column in layout.columns if not is_side(column)]
-    request = Request(job.shard, layout.text, [layout.text, "id"] if job.indexed else [*own, "id"])
-    declared = declared_schema(request)
-    if declared and (absent := [column for column in own if not columns.resolve(declared, column)]):
+    request = Request(job.shard, layout.text, [layout.text, "id"] if job.indexed else [*own, "id", SOURCE_COLUMN])
+    declared, required = declared_schema(request), [column for column in own if column in layout.required]
+    if declared and (absent := [column for column in required if not columns.resolve(declared, column)]):
         raise columns.no_such_column(path, absent[0], declared)
     ngrams = job.ngrams and load_hashes(job.ngrams)
     indexing = not job.indexed
@@ -155,7 +151,7 @@ def _totals_of_rows(job: ScanJob, rows: list[int]) -> NDArray[np.int64]:
     return totals
 
 
-def spelled_as_asked(schema: pa.Schema, layout: CorpusSpec) -> list[str]:
+def spelled_as_asked(schema: pa.Schema, layout: Source) -> list[str]:
     """The schema's names, with the layout's columns in the user's letter case so that all shards agree."""
     asked = {path[0]: name for name in layout.columns if (path := columns.resolve(schema, name)) and len(path) == 1}
     return [asked.get(name, name) for name in schema.names]
@@ -173,6 +169,7 @@ class _PartWriter:
         self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores, **hashes})
         self._file = stack.enter_context(pa.ipc.new_file(str(file), self._fields))
         self._domains: dict[str, int] = {}
+        self._sources: set[str | None] = set()
         self._totals = np.zeros((0, 2 + len(scores)), np.int64)
         self._identity = hashlib.blake2b(digest_size=8)
         self._parts: list[dict[str, Any]] = []
@@ -191,6 +188,7 @@ class _PartWriter:
             self._schema = schemas.merge([self._schema, schemas.observed(batch)])
         for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
             self._identity.update(text.encode())
+        self._sources.update(columns.get(batch, SOURCE_COLUMN).cast(pa.string()).unique().to_pylist())
         sides = {name: side.take(columns.get(batch, "id"), texts) for name, side in self._sides.items()}
 
         def convert(column: str, function: Callable[[pa.Array, str], NDArray[Any]]) -> NDArray[Any]:
@@ -201,7 +199,7 @@ class _PartWriter:
                 raise columns.UnfitColumn(str(error), column) from None
 
         if self._layout.domain is None:
-            domain = np.full(len(batch), self._domains.setdefault(ONLY_DOMAIN, 0), np.int32)
+            domain = np.full(len(batch), self._domains.setdefault(self._layout.domain_names([None])[0], 0), np.int32)
         else:
             domain = convert(self._layout.domain, self._number_domains)
         scores = [convert(score.column, columns.to_numbers).clip(-_LARGEST, _LARGEST) for score in self._layout.quality]
@@ -210,10 +208,7 @@ class _PartWriter:
 
     def _number_domains(self, values: pa.Array, where: str) -> NDArray[np.int32]:
         encoded = pc.dictionary_encode(columns.to_labels(values, where), null_encoding="encode")
-        rename = PRESETS[self._layout.preset].rename if self._layout.preset else str
-        names = [
-            (label and rename(normalize("NFC", label))) or MISSING_DOMAIN for label in encoded.dictionary.to_pylist()
-        ]
+        names = self._layout.domain_names(encoded.dictionary.to_pylist())
         numbers = np.array([self._domains.setdefault(name, len(self._domains)) for name in names], np.int32)
         check_domain_count(len(self._domains), where)
         return numbers[encoded.indices.to_numpy()]
@@ -260,6 +255,7 @@ class _PartWriter:
             "identity": self._identity.hexdigest(),
             "schema": base64.b64encode(pa.schema(fields).serialize()).decode(),
             "found": found + [name for name, side in self._sides.items() if side.seen],
+            "source": layout.name or (self._sources.pop() if len(self._sources) == 1 else None),
             "domains": list(self._domains),
             "totals": self._totals,
             "parts": self._parts,

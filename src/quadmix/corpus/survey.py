@@ -4,7 +4,8 @@ The guesses come from the first 2,000 rows of a few shards; only the columns' na
 """
 
 from collections import defaultdict
-from contextlib import closing
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,16 +17,18 @@ from numpy.typing import NDArray
 
 from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.presets import PRESETS
+from quadmix.corpus.shards import columns_in
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io import input_limits
 from quadmix.io.tables import columns, schemas
-from quadmix.io.tables.batches import Request, declared_schema, read_all
-from quadmix.io.tables.files import Shard
+from quadmix.io.tables.batches import Request, first_batch
+from quadmix.io.tables.files import FILE_COLUMN, SOURCE_COLUMN, BadShard, Shard
 
 PERCENTILES = (0, 1, 25, 50, 75, 99, 100)
 _SHARDS, _ROWS = 4, 2000  # looked at, for the columns' values
+_FOLDERS = 32  # whose layouts are compared
 _SCORED_DOCUMENTS = 500_000  # behind the percentiles
 _LABELS = 64  # the most that a suggested domain column has
 _DOMAIN_WORDS = ("domain", "source", "topic", "category", "subset", "label")
@@ -46,18 +49,21 @@ class ColumnSummary:
 
 
 def survey_columns(spec: CorpusSpec, executor: Executor) -> list[ColumnSummary]:
-    """The columns of all shards, with the values of the first rows of a few. One that a shard lacks gets no role."""
+    """The columns of all shards, with the values of the first rows of a few.
+
+    A column gets no role if some shards of a source have it and others lack it.
+    """
     shards = spec.stat()
     layouts: dict[pa.Schema, list[Shard]] = defaultdict(list)
-    for shard, layout in zip(shards, executor.map(partial(_layout, spec.text), shards), strict=True):
+    for shard, layout in zip(shards, executor.map(partial(columns_in, text=spec.text), shards), strict=True):
         if layout:
             layouts[layout].append(shard)
     if not layouts:
         return []
     schema = schemas.unite(layouts)
-    examples = [alike[0] for alike in layouts.values()][:_SHARDS]
+    examples = [alike[0] for alike in layouts.values()][: max(_SHARDS, len(spec.sources))]
     sampled = dict.fromkeys([*shards[:: -(-len(shards) // _SHARDS)], *examples])
-    batches = [batch for shard in sampled if (batch := _first_rows(spec.text, shard))]
+    batches = [batch for shard in sampled if (batch := first_batch(Request(shard, spec.text)))]
     if not batches:
         return []
     merged = schemas.merge(batch.schema for batch in batches)
@@ -68,21 +74,11 @@ def survey_columns(spec: CorpusSpec, executor: Executor) -> list[ColumnSummary]:
         if lacking := [
             shard for layout, alike in layouts.items() if not columns.resolve(layout, name) for shard in alike
         ]:
-            column = replace(column, could_be=None, lacking_shards=len(lacking), lacking_example=lacking[0].path)
-        found.append(column)
+            having = {shard.source for layout in layouts if columns.resolve(layout, name) for shard in layouts[layout]}
+            if partly := [shard for shard in lacking if shard.source in having]:
+                column = replace(column, could_be=None, lacking_shards=len(partly), lacking_example=partly[0].path)
+        found.append(replace(column, could_be=None) if name == FILE_COLUMN else column)
     return found
-
-
-def _layout(text: str, shard: Shard) -> pa.Schema | None:
-    if declared := declared_schema(Request(shard, text)):
-        return declared.remove_metadata()
-    batch = _first_rows(text, shard)
-    return batch.schema if batch else None
-
-
-def _first_rows(text: str, shard: Shard) -> pa.RecordBatch | None:
-    with closing(read_all(Request(shard, text))) as reader:
-        return next((batch for _, batch in reader), None)
 
 
 def _describe(name: str, values: pa.Array) -> ColumnSummary:
@@ -115,6 +111,23 @@ def matching_preset(found: list[ColumnSummary]) -> str | None:
         if {*preset.quality.values(), *filter(None, [preset.domain, preset.telltale])} <= names:
             return name
     return None
+
+
+def text_columns(spec: CorpusSpec, known: Sequence[str]) -> dict[str, str]:
+    """By source, or else by subfolder: the first of the `known` text columns that it has, or else the likeliest."""
+    found: dict[str, str] = {}
+    for shard in spec.stat():
+        group = shard.source or shard.name.rpartition("/")[0].partition("/")[0]
+        if group not in found and not shard.members and (spec.sources or len(found) < _FOLDERS):
+            with suppress(BadShard):
+                if batch := first_batch(Request(shard, known[0])):
+                    names = (
+                        name for name, _ in columns.leaves(batch.schema) if name not in (SOURCE_COLUMN, FILE_COLUMN)
+                    )
+                    described = [_describe(name, columns.get(batch[:_ROWS], name)) for name in names]
+                    own = next((name for name in known if columns.resolve(batch.schema, name)), None)
+                    found[group] = own or suggest_text(described) or "text"
+    return found
 
 
 def suggest_text(found: list[ColumnSummary]) -> str | None:

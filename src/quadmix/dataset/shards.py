@@ -151,12 +151,12 @@ def _write_weights(writer: ShardWriter, job: tuple[int, list[int]]) -> Files:
 
 
 def _weights(writer: ShardWriter, part: int) -> Iterator[pa.RecordBatch]:
-    index, recipe = writer.index, writer.selection.recipe
+    index, recipe, shard = writer.index, writer.selection.recipe, writer.index.parts[part].shard
     if len(table := index.table(part)):
         ranks = writer.selection.ranks(part)
         columns = [
-            pa.repeat(index.parts[part].path, len(table)),
-            table.row,
+            pa.array([file.path for file in shard.members] or [shard.path]).take(table.row * bool(shard.members)),
+            table.row * (not shard.members),  # a text file is one document
             pa.array(table.domains).take(table.domain),
             table.tokens,
             ranks,

@@ -19,7 +19,7 @@ from quadmix.base.messages import first_few, listed, nearest
 from quadmix.base.names import folded, suffix
 from quadmix.base.progress import log
 from quadmix.config import defaults
-from quadmix.corpus.scan import MISSING_DOMAIN
+from quadmix.corpus.spec import MISSING_DOMAIN
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
 from quadmix.io.storage import read_json, write_json
@@ -31,7 +31,7 @@ from quadmix.recipe.targets import TargetRecord, TokenizerRecord, read_record, v
 VERSION = 2
 _KEYS = ("version", "columns", "tokenizer", "targets", "max_repeats", "scale_epsilon", "other_domains", "domains")
 _SHARES_KEYS = ("version", "columns", "tokenizer", "targets", "max_repeats", "quality", "shares")
-_COLUMN_KEYS = ("text", "domain", "preset", "quality", "dedup", "clusters")
+_COLUMN_KEYS = ("text", "domain", "preset", "quality", "dedup", "clusters", "sources")
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False}
 _SYMBOLS = {"steepness": "lambda", "threshold": "omega", "boost": "eta", "floor": "epsilon"}
 

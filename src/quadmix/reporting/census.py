@@ -84,8 +84,9 @@ def _read(index: CorpusIndex, picks: list[_Pick]) -> list[dict[str, Any]]:
     return [
         {
             "domain": index.domains[pick.domain],
-            "file": index.parts[part].path,
-            **{name: getattr(pick, name) for name in ("row", "copies", "tokens", "rank")},
+            "source": index.parts[part].shard.source,
+            **dict(zip(("file", "row"), index.parts[part].shard.origin(pick.row), strict=True)),
+            **{name: getattr(pick, name) for name in ("copies", "tokens", "rank")},
             "text": text[:_EXAMPLE_CHARACTERS] + "…" * (len(text) > _EXAMPLE_CHARACTERS),
         }
         for pick, text in zip(picks, texts, strict=True)

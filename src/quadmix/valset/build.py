@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from quadmix.base.names import stem
 from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.tokenizer import Tokenizer
@@ -67,7 +68,7 @@ def source_texts(path: Path, columns: Mapping[str, str] | None = None) -> Iterat
         elif is_export(file):
             yield from parquet_texts(file)
         else:
-            yield from (item.source for item in rows.read_items(file, rows.stem(file.name), columns=columns))
+            yield from (item.source for item in rows.read_items(file, stem(file.name), columns=columns))
 
 
 @cache
@@ -108,7 +109,7 @@ def pick_files(names: Sequence[str], folder: object) -> list[str]:
 
 
 def _set_name(path: Path) -> str:
-    return (path.resolve().name if path.is_dir() else rows.stem(path.name)).removesuffix("_tokenized")
+    return (path.resolve().name if path.is_dir() else stem(path.name)).removesuffix("_tokenized")
 
 
 def from_bundle(path: Path, spec: BuildSpec) -> ValSet:
@@ -127,9 +128,7 @@ def _from_files(files: list[Path], source: Path, spec: BuildSpec) -> ValSet:
     items = (
         item._replace(id=f"{file.name}:{item.id}") if len(files) > 1 else item
         for file in files
-        for item in rows.read_items(
-            file, rows.stem(file.name), categories=categories, columns=spec.columns, sources=False
-        )
+        for item in rows.read_items(file, stem(file.name), categories=categories, columns=spec.columns, sources=False)
     )
     valset = from_items(items, source, spec, FILE_CAP, categories)
     if spec.cap is None and max(valset.metadata["available"].values()) > FILE_CAP:

@@ -8,13 +8,12 @@ import unicodedata
 from collections.abc import Iterator, Mapping
 from importlib.resources.abc import Traversable
 from itertools import repeat
-from pathlib import Path
 from typing import Any
 
 import orjson
 
 from quadmix.base.messages import reason
-from quadmix.base.names import codec, suffix
+from quadmix.base.names import suffix
 from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.io import input_limits
@@ -152,11 +151,6 @@ def _describe_row(row: Row, task: str, labels: _Labels) -> tuple[str, str | None
         raise RowError("held_out must be true or false")
     passage = row.get("passage_id")
     return labels.task_of(row) or task, delimiter, "" if passage is None else str(passage), _SIDES[side]
-
-
-def stem(name: str) -> str:
-    """A file's name without its format and compression."""
-    return Path(Path(name).stem if codec(name) else name).stem
 
 
 def is_readable(name: str) -> bool:

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from importlib.resources.abc import Traversable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quadmix.base.names import suffix
 from quadmix.io.tables import rows
@@ -19,8 +19,9 @@ from quadmix.io.tables.rows import IsHeader, Table
 
 
 class TableFormat(NamedTuple):
-    batches: str | None  # the module of this package with its `blocks`, and its `schema` if the file declares one
+    batches: str  # the module of this package with its `blocks`, and its `schema` if the file declares one
     rows: Callable[[io.BufferedReader, IsHeader], Table] | None = None  # None: the rows come from the batches
+    seeks: bool = True  # whether `blocks` can start at a mark, in a file that is not compressed
 
 
 FORMATS = {
@@ -28,9 +29,10 @@ FORMATS = {
     **dict.fromkeys((".jsonl", ".ndjson"), TableFormat("jsonl", rows.json_lines)),
     ".json": TableFormat("jsonl", rows.json_values),
     **dict.fromkeys((".csv", ".tsv"), TableFormat("delimited", rows.delimited)),
-    ".txt": TableFormat(None, rows.text_lines),
+    **dict.fromkeys((".arrow", ".feather"), TableFormat("arrow", seeks=False)),
+    ".txt": TableFormat("text", rows.text_lines),
 }
-SHARD_FORMATS = [name for name, entry in FORMATS.items() if entry.batches]
+SHARD_FORMATS = [name for name in FORMATS if name != ".txt"]  # in a corpus, any other file is one document
 
 
 @contextmanager
@@ -41,7 +43,7 @@ def open_table(file: Traversable, is_header: IsHeader, kind: str | None = None) 
     """
     try:
         with file.open("rb") as raw:
-            packed = io.BufferedReader(raw, 1 << 16)  # type: ignore[type-var]
+            packed: Any = io.BufferedReader(raw, 1 << 16)  # type: ignore[type-var]
             stream = decompressed(packed, packed.peek()[:HEAD_BYTES], file.name)
             if parse := FORMATS[kind or suffix(file.name)].rows:
                 yield parse(stream if stream is packed else io.BufferedReader(stream, 1 << 16), is_header)

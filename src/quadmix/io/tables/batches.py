@@ -4,10 +4,12 @@ A format's module yields blocks of a few megabytes, which are decoded only if th
 file cannot seek, so its reader is paused between the parts of a shard and the file is still read only once.
 """
 
+import shutil
+import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from importlib import import_module
 from itertools import chain
 from types import ModuleType
@@ -18,9 +20,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from quadmix.base.names import codec, suffix
+from quadmix.io.storage import cache_dir
 from quadmix.io.tables import FORMATS
-from quadmix.io.tables.columns import check_shape, is_text, resolve
+from quadmix.io.tables.columns import check_shape, get, is_text, resolve
 from quadmix.io.tables.files import Partition, Shard, open_shard, reading
+from quadmix.io.tables.schemas import take
 
 BLOCK_BYTES = 4 << 20
 BLOCK_ROWS = 1 << 15
@@ -46,6 +50,19 @@ class Request:
     def open(self) -> AbstractContextManager[pa.NativeFile]:
         return open_shard(self.shard) if self.stream is None else nullcontext(self.stream)
 
+    @contextmanager
+    def open_seekable(self) -> Iterator[Any]:
+        """For a format that is read from its end: a file that was compressed as a whole is unpacked first."""
+        with self.open() as stream:
+            if stream.seekable():
+                yield stream
+                return
+            cache_dir().mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=cache_dir()) as unpacked:
+                shutil.copyfileobj(stream, unpacked)
+                unpacked.seek(0)
+                yield unpacked
+
 
 @dataclass(frozen=True)
 class RowBlock:
@@ -55,6 +72,11 @@ class RowBlock:
     rows: int
     load: Callable[[Rows | None], Iterable[pa.RecordBatch]]  # sorted rows within the block, or None for all
 
+    @classmethod
+    def of(cls, mark: Mark, batch: pa.RecordBatch) -> "RowBlock":
+        """For rows that are decoded already."""
+        return cls(mark, len(batch), lambda rows: [batch if rows is None else take(batch, rows)])
+
 
 # Readers of files that cannot seek, paused where a part ended. Without them each part would read from the top.
 _paused: list[tuple[Request, RowBlock, Iterator[RowBlock]]] = []
@@ -63,28 +85,32 @@ _paused_lock = threading.Lock()
 
 
 def _reader(path: str) -> ModuleType:
-    return import_module(f"quadmix.io.tables.{FORMATS[suffix(path)].batches}")
+    return import_module(f"quadmix.io.tables.{FORMATS.get(suffix(path), FORMATS['.txt']).batches}")
 
 
 def seeks(path: str) -> bool:
-    return not codec(path)
+    return FORMATS.get(suffix(path), FORMATS[".txt"]).seeks and not codec(path)
 
 
 def declared_schema(request: Request) -> pa.Schema | None:
     """None if only the rows say which columns there are."""
     schema = getattr(_reader(request.shard.path), "schema", None)
     with reading(request.shard.path):
-        if declared := schema and schema(request):
+        if declared := schema and schema(_in_own_names(request)):
             check_shape(declared)
-            added = {key: pa.string() for key, _ in request.shard.partition if not resolve(declared, key)}
-            return pa.schema([*declared, *pa.schema(added)])
+            return _adapted(request, pa.record_batch([pa.nulls(0, kind) for kind in declared.types], declared)).schema
         return declared
+
+
+def first_batch(request: Request) -> pa.RecordBatch | None:
+    with closing(read_all(request)) as batches:
+        return next((batch for _, batch in batches), None)
 
 
 def read_all(request: Request) -> Generator[tuple[Mark, pa.RecordBatch]]:
     """Every batch, with the mark of its block."""
     with reading(request.shard.path):
-        for block in _reader(request.shard.path).blocks(request):
+        for block in _reader(request.shard.path).blocks(_in_own_names(request)):
             yield from ((block.mark, batch) for batch in _load(request, block, None) if len(batch))
 
 
@@ -115,7 +141,26 @@ def python_rows(name: str, stream: Any) -> Iterator[dict[str, Any]]:
 
 
 def _load(request: Request, block: RowBlock, rows: Rows | None) -> Iterator[pa.RecordBatch]:
-    return (_with_partition(batch, request.shard.partition) for batch in block.load(rows))
+    return (_adapted(request, batch) for batch in block.load(rows))
+
+
+def _in_own_names(request: Request) -> Request:
+    if not (own := request.shard.text):
+        return request
+    columns = request.columns and [own if name == request.text else name for name in request.columns]
+    return replace(request, text=own, columns=columns)
+
+
+def _adapted(request: Request, batch: pa.RecordBatch) -> pa.RecordBatch:
+    """With the text under the corpus's name for it, and the columns that the shard's path gives."""
+    if own := request.shard.text:
+        path, taken = resolve(batch.schema, own), resolve(batch.schema, request.text)
+        nested = get(batch, own) if path and len(path) > 1 else None
+        batch = batch.rename_columns(
+            [request.text if [n] == path else f"original_{n}" if [n] == taken else n for n in batch.schema.names]
+        )
+        batch = batch if nested is None else batch.append_column(request.text, nested)
+    return _with_partition(batch, request.shard.partition)
 
 
 def _resume(request: Request, row: int) -> tuple[list[RowBlock], Iterator[RowBlock]]:
@@ -125,7 +170,7 @@ def _resume(request: Request, row: int) -> tuple[list[RowBlock], Iterator[RowBlo
             nearest = max(usable, key=lambda entry: entry[1].mark.row)
             _paused.remove(nearest)
             return [nearest[1]], nearest[2]
-    return [], _reader(request.shard.path).blocks(request)
+    return [], _reader(request.shard.path).blocks(_in_own_names(request))
 
 
 def _with_partition(batch: pa.RecordBatch, partition: Partition) -> pa.RecordBatch:

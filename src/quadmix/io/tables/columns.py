@@ -76,7 +76,8 @@ def no_such_column(path: str, column: str, schema: pa.Schema) -> QuadmixError:
     names = [name for name, _ in leaves(schema)]
     return QuadmixError(
         f"{path} has no column {column!r}. It has {listed(names, 30)}. Name one with --text, --domain or --quality "
-        "(`quadmix inspect` suggests them), or leave the file out."
+        "(`quadmix inspect` suggests them), or leave the file out. If the corpus's folders differ in layout, give "
+        "--by-folder, and --text once for each text column."
     )
 
 

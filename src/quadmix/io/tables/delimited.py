@@ -6,7 +6,7 @@ start in the middle, and takes a file that ends inside a quoted cell for a whole
 
 import re
 from collections.abc import Iterator
-from functools import partial, reduce
+from functools import reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from quadmix.io import input_limits, spreadsheet
 from quadmix.io.spreadsheet import Header
-from quadmix.io.tables.batches import BLOCK_BYTES, Mark, Request, RowBlock, Rows
+from quadmix.io.tables.batches import BLOCK_BYTES, Mark, Request, RowBlock
 
 
 def schema(request: Request) -> pa.Schema:
@@ -37,7 +37,7 @@ def blocks(request: Request) -> Iterator[RowBlock]:
             data += more or b"\n"
             end = whole_rows.match(data).end()  # type: ignore[union-attr]
             if batch := _parse(header, memoryview(data)[:end], row):
-                yield RowBlock(Mark(row, offset), len(batch), partial(_load, batch))
+                yield RowBlock.of(Mark(row, offset), batch)
                 row += len(batch)
             data, offset = data[end:], offset + end
             if data and not (more and unfinished_row.fullmatch(data)):
@@ -84,10 +84,6 @@ def _parse(header: Header, rows: memoryview, first: int) -> pa.RecordBatch | Non
     if not pc.all(wanted := pc.and_not(filled, repeated)).as_py():
         table = table.filter(wanted)
     return next(iter(table.combine_chunks().to_batches()), None)
-
-
-def _load(batch: pa.RecordBatch, rows: Rows | None) -> list[pa.RecordBatch]:
-    return [batch if rows is None else batch.take(rows)]
 
 
 def _header(request: Request) -> tuple[Header | None, int]:

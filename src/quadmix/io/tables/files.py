@@ -22,6 +22,8 @@ _VERSION_FIELDS = ["ETag", "etag", "blob_id", "md5Hash", "generation", "LastModi
 _VERSION_FIELDS += ["Last-Modified", "Content-MD5"]  # over HTTP
 _COPY_LIMIT = 8 * 10**9  # bytes
 
+SOURCE_COLUMN, FILE_COLUMN = "quadmix_source", "quadmix_file"  # where a row came from
+
 Partition = tuple[tuple[str, str | None], ...]  # columns and their values
 
 
@@ -32,6 +34,14 @@ class Shard:
     stamp: str  # changes when the file does
     copy: str | None = None  # where a remote file is kept once fetched
     partition: Partition = ()
+    source: str = ""  # its name, in a corpus of named sources
+    name: str = ""  # the path below its source's folder
+    text: str | None = None  # the file's own text column, where the corpus has another name for it
+    members: tuple["Shard", ...] = ()  # text files, a row each; `path` is then the first one's
+
+    def origin(self, row: int) -> tuple[str, int]:
+        """The file that holds a row of the shard, and the row's number there."""
+        return (self.members[row].path, 0) if self.members else (self.path, row)
 
 
 class BadShard(QuadmixError):

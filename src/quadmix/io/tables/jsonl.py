@@ -1,4 +1,4 @@
-"""JSON Lines. A block is a few megabytes of lines, and only the wanted ones are parsed."""
+"""JSON Lines and JSON arrays. A block is a few megabytes of rows, and only the wanted ones are parsed."""
 
 import codecs
 import io
@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,28 +18,68 @@ from quadmix.io import input_limits
 from quadmix.io.tables.batches import BLOCK_BYTES, Mark, Request, RowBlock, Rows
 from quadmix.io.tables.columns import check_shape
 from quadmix.io.tables.files import BadShard
+from quadmix.io.tables.rows import starts_array
 from quadmix.io.tables.schemas import EXACT_IN_A_FLOAT, EXACT_NUMBER, as_json_text, leaf_arrays
 
 _HALF_CHARACTER = re.compile("[\ud800-\udfff]")
+_QUOTE, _OPEN, _CLOSE, _COMMA = 1, 2, 3, 4
+_KINDS = dict(zip(b'"[{]},', (_QUOTE, _OPEN, _OPEN, _CLOSE, _CLOSE, _COMMA), strict=True))
+_STRUCTURE = bytes(_KINDS.get(byte, 0) for byte in range(256))
 
 
 def blocks(request: Request) -> Iterator[RowBlock]:
     with request.open() as stream:
+        reader, parser = io.BufferedReader(stream, 1 << 20), _Parser(request.shard.path)
+        split = _array_items if starts_array(reader) else _lines
         row, offset = request.start if stream.seekable() else Mark()
         if offset:
-            stream.seek(offset)
-        reader, parser = io.BufferedReader(stream, 1 << 20), _Parser(request.shard.path)
-        while lines := io.BytesIO(reader.read(BLOCK_BYTES)).readlines():
-            if not lines[-1].endswith(b"\n"):
-                lines[-1] += reader.readline(input_limits.ROW_BYTES + 1)
-            input_limits.check_size(len(lines[-1]), "a line")
-            size = sum(map(len, lines))
-            if offset == 0:
-                lines[0] = lines[0].removeprefix(codecs.BOM_UTF8)
-            lines = [line for line in lines if line and not line.isspace()]
-            if lines:
+            reader.seek(offset)
+        for lines, size in split(reader, offset == 0):
+            if lines := [line for line in lines if line and not line.isspace()]:
                 yield RowBlock(Mark(row, offset), len(lines), partial(parser.load, lines, row))
             row, offset = row + len(lines), offset + size
+
+
+def _lines(reader: io.BufferedReader, at_start: bool) -> Iterator[tuple[list[bytes], int]]:
+    """A block's lines, and the bytes that they take in the file."""
+    while lines := io.BytesIO(reader.read(BLOCK_BYTES)).readlines():
+        if not lines[-1].endswith(b"\n"):
+            lines[-1] += reader.readline(input_limits.ROW_BYTES + 1)
+        input_limits.check_size(len(lines[-1]), "a line")
+        size = sum(map(len, lines))
+        if at_start:
+            lines[0], at_start = lines[0].removeprefix(codecs.BOM_UTF8), False
+        yield lines, size
+
+
+def _array_items(reader: io.BufferedReader, at_start: bool) -> Iterator[tuple[list[bytes], int]]:
+    """`_lines` for one JSON array. Each block starts with an item, so reading can start again there."""
+    data, skipped = b"", len(reader.read(reader.peek().index(b"[") + 1)) if at_start else 0
+    while more := reader.read(max(BLOCK_BYTES, len(data))):
+        data += more
+        ends, closed = _item_ends(data)
+        bounds = [0, *(ends + 1).tolist()]
+        yield [data[start : stop - 1] + b"\n" for start, stop in pairwise(bounds)], skipped + bounds[-1]
+        data, skipped = data[bounds[-1] :], 0
+        if closed:
+            if (data + reader.read(BLOCK_BYTES)).strip():
+                raise ValueError("more follows its array; a shard is one JSON array, or one object on each line")
+            return
+        input_limits.check_size(len(data))
+    raise EOFError("its array does not close; the file seems cut short")
+
+
+def _item_ends(data: bytes) -> tuple[Rows, bool]:
+    """The commas between an array's items, then its closing bracket if `data` reaches that, and whether it does."""
+    unescaped = np.frombuffer(data.replace(b"\\\\", b"__").replace(b'\\"', b"__").translate(_STRUCTURE), np.uint8)
+    positions = np.flatnonzero(unescaped != 0)
+    kinds = unescaped[positions]
+    outside = np.cumsum(kinds == _QUOTE) % 2 == 0
+    positions, kinds = positions[outside], kinds[outside]
+    depth = np.cumsum((kinds == _OPEN).astype(np.int64) - (kinds == _CLOSE))
+    closing = positions[depth < 0][:1]
+    commas = positions[(kinds == _COMMA) & (depth == 0)]
+    return np.concatenate([commas[commas < closing.min(initial=len(data))], closing]), len(closing) > 0
 
 
 class _Parser:
@@ -93,7 +134,7 @@ class _Parser:
             fault = f"{self._path}, record {row + 1}, is not a JSON object ({error})"
             if row and not line.endswith(b"\n"):
                 raise BadShard(f"{fault}; the file seems cut short") from None
-            raise BadShard(f"{fault}; a shard is UTF-8 with one whole object on each line") from None
+            raise BadShard(f"{fault}; a shard is UTF-8: one array, or one whole object on each line") from None
 
 
 def _may_be_rounded(values: pa.Array) -> bool:

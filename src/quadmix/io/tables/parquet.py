@@ -1,24 +1,19 @@
 """Parquet. A block is consecutive row groups, and a group with no wanted row is never read."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from quadmix.io.storage import cache_dir
 from quadmix.io.tables.batches import BLOCK_BYTES, BLOCK_ROWS, Mark, Request, RowBlock, Rows
 from quadmix.io.tables.columns import resolve
 from quadmix.io.tables.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
 
 
 def blocks(request: Request) -> Iterator[RowBlock]:
-    with _open(request) as stream:
+    with request.open_seekable() as stream:
         # With a buffer and no reading ahead, a huge row group streams.
         file = pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
         columns = None
@@ -59,7 +54,7 @@ def _load(
 
 
 def schema(request: Request) -> pa.Schema:
-    with _open(request) as stream:
+    with request.open_seekable() as stream:
         file = pq.ParquetFile(stream)
         groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
 
@@ -69,16 +64,3 @@ def schema(request: Request) -> pa.Schema:
             return not all(each and each.has_min_max and max(-each.min, each.max) <= EXACT_IN_A_FLOAT for each in known)
 
         return with_wide_integers(file.schema_arrow, is_wide)
-
-
-@contextmanager
-def _open(request: Request) -> Iterator[Any]:
-    """Parquet is read from its end, so a file that was compressed as a whole is unpacked first."""
-    with request.open() as stream:
-        if stream.seekable():
-            yield stream
-            return
-        cache_dir().mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryFile(dir=cache_dir()) as unpacked:
-            shutil.copyfileobj(stream, unpacked)
-            yield unpacked
