@@ -15,7 +15,7 @@ import yaml
 from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.tasks import Question, Task
-from quadmix.io.output import Output
+from quadmix.io.output import Output, staged
 from quadmix.io.record import ALL
 from quadmix.io.spreadsheet import to_csv
 from quadmix.io.storage import atomic, locked
@@ -52,9 +52,8 @@ def write_bundle(tasks: Sequence[Task], folder: Path, inputs: Sequence[Path]) ->
     output = Output(folder, "eval bundle")
     with locked(folder), output.staging() as stage:
         for name, content in files.items():
-            with atomic(stage / name) as partial:
+            with atomic(staged(stage, name)) as partial:
                 partial.write_bytes(content)
-        (folder / "eval_data").mkdir(exist_ok=True)
         output.publish(stage, dict.fromkeys(files, ALL), whole=True)
 
 
