@@ -142,3 +142,18 @@ def test_a_blend_inside_its_corpus_is_not_read_as_input(sample, corpus, tmp_path
     result = sample("corpus/out", corpus=copy, by_domain=True)
     assert len(describe_corpus([copy]).shards) == 5
     assert len(describe_corpus([result["path"]]).shards) == len(result["files"])
+
+
+@pytest.mark.parametrize("stop", ["code.train-00000.parquet", "_blend.json", "_manifest.json"])
+def test_a_blend_that_is_stopped_while_it_is_moved_in_resumes(sample, tmp_path, monkeypatch, stop):
+    def failing(path, target):
+        if path.name == stop:
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    rename = Path.replace
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", failing)
+        sample(by_domain=True, tokens="20k")
+    assert not (tmp_path / "out/_manifest.json").exists()
+    assert sample(by_domain=True, tokens="20k")["files"] == sample("fresh", by_domain=True, tokens="20k")["files"]

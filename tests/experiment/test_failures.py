@@ -215,3 +215,9 @@ def test_a_passage_that_one_task_holds_out_is_not_searched_on_in_another(options
     settings = RunConfig(val_set=tmp_path / "set.jsonl", tokenizer=options["tokenizer"])
     target = load_target(settings, scale_for(settings, "cpu"))
     assert len(target.search) > 100 and not set(target.search.texts()) & set(target.held_out.texts())
+
+
+def test_a_finished_run_is_written_again_by_domain(options, run):
+    result = quadmix.run(output=run, by_domain=True, **options)
+    kept = {name for name, row in result["domains"].items() if row["documents_after"]}
+    assert {path.name for path in (run / "dataset").glob("[!.]*")} == {*kept, "_blend.json", "_manifest.json"}
