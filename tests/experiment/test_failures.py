@@ -135,7 +135,7 @@ def test_a_failing_device_is_named(options, run, monkeypatch, error, message):
 @pytest.mark.parametrize("share", [0, 0.5])
 def test_damaged_files_are_made_again_and_leftovers_go(options, run, share):
     whole = contents(run)
-    proxy = next(run.glob("proxies/*"))
+    proxy = run / "proxies" / json.loads(whole[Path("result.json")])["verdict"]["arms"]["random"]["proxies"][-1]
     patterns = ("r*.json", "*.html", "steps/*", "valsets/*", "pools/search/pool.bin", "pools/verdict/*.npy")
     damaged = {path for pattern in patterns for path in run.glob(pattern)} | {*proxy.glob("[lm]*")}
     for path in damaged - {run / "recipe.json"}:

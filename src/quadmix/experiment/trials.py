@@ -138,7 +138,9 @@ def _run_trial(trial: Trial) -> bool:
 
 def _select(trial: Trial) -> ProxyData:
     """The recipe's selection from the trial's window of the pool, at the budget scaled to that window."""
-    stamp, recipe = (trial.pool / "pool.json").read_bytes(), trial.recipe
+    # A damaged pool is made again with the same description, and reading the old file's mapping would crash.
+    stamp = (trial.pool / "pool.json").read_bytes() + b"%d" % (trial.pool / "pool.bin").stat().st_ino
+    recipe = trial.recipe
     pool, inside, documents = _open_window(trial.pool, stamp, trial.window, trial.seed)
     with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
         recipe = documents.fit_budget(recipe, round(trial.selected_share * documents.domain_tokens.sum()))
