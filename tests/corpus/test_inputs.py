@@ -134,6 +134,7 @@ def test_a_dataset_is_read_from_disk_and_from_memory_in_its_own_order(tmp_path):
     chosen = datasets.load_from_disk(tmp_path / "saved").shuffle(seed=0).select(range(0, 100, 7))
     assert list((tmp_path / "saved").glob("cache-*.arrow"))
     assert rows_of(index_of(tmp_path / "saved")) == ROWS
+    assert load_valset(tmp_path / "saved").texts() == [row["text"] for row in ROWS]
     assert rows_of(index_of(save_table(chosen, "corpus"))) == list(chosen)
     assert quadmix.inspect(sources={"some": chosen}, workers=1).documents == 15
 

@@ -1,6 +1,7 @@
 """A corpus of named sources, each with a layout of its own."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 import yaml
 
 import quadmix
+from benchmarks.studies.planted import write_planted
 from quadmix.cli import parse
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import command_line, saved_values, to_yaml
@@ -47,10 +49,6 @@ def indexed(*corpus, **options):
 
 def written(result):
     return [row for file in sorted(Path(result["path"]).glob("*.parquet")) for row in pq.read_table(file).to_pylist()]
-
-
-def everything(*names):
-    return Recipe(names, (), 0, 0, 0, 0, 1)
 
 
 def test_each_folder_is_a_domain_and_each_row_says_where_it_came_from(corpus):
@@ -183,3 +181,21 @@ def test_sources_are_saved_with_absolute_paths_and_without_secrets(tmp_path, mon
         RunConfig(**yaml.safe_load(text)),
     ):
         assert [saved_values(again)[name] for name in ("source", "sources")] == [saved["source"], saved["sources"]]
+
+
+def test_a_run_on_sources_can_be_rescored_and_repeated(tmp_path):
+    options = write_planted(tmp_path, documents=400)
+    for row in documents(200, 3):
+        save(tmp_path / f"pages/{row['id']}.md", row["text"])
+    sources = {"planted": {"path": options["corpus"], "quality": "signal"}, "<pages>": tmp_path / "pages"}
+    sizes = {"tokens": "4k", "proxy_tokens": "1k", "proxies": 2, "verdict_seeds": 3, "quick": True}
+    machine = {"device": "cpu", "workers": 1}
+    first = quadmix.run(sources=sources, val_set=options["val_set"], output=tmp_path / "run", **sizes, **machine)
+    again = quadmix.rescore(tmp_path / "run", tmp_path / "again", objective="tasks", **machine)
+    for result in (first, again):
+        assert result["corpus"]["documents"] == 600
+        assert re.search(r"&lt;pages&gt;.{0,60}3-\d+\.md", Path(result["report"]).read_text(encoding="utf-8"))
+    rows = written({"path": first["dataset"]})
+    assert {row["quadmix_source"] for row in rows} <= set(sources)
+    saved = tmp_path / "run/config.yaml"
+    assert written(quadmix.sample(config=saved, recipe=tmp_path / "run/recipe.json", output=tmp_path / "out")) == rows

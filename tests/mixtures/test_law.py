@@ -4,9 +4,8 @@ from scipy.optimize import approx_fprime, minimize
 from scipy.stats import spearmanr
 
 from benchmarks.plain.fit import pooled_law
-from quadmix.mixtures.law import PooledLaw, _linearise, fit_law
+from quadmix.mixtures.law import PooledLaw, _linearise, fit_law, held_out_predictions
 from quadmix.mixtures.optimum import best_mixture, distances, usual_distance
-from quadmix.mixtures.validation import held_out_predictions
 from quadmix.search.agreement import agreement, spearman
 from quadmix.search.limits import ShareLimits
 

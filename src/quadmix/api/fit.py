@@ -12,11 +12,10 @@ from quadmix.config.model import command
 from quadmix.errors import QuadmixError
 from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.folder import write_fit
-from quadmix.mixtures.law import fit_law
+from quadmix.mixtures.law import fit_law, held_out_predictions
 from quadmix.mixtures.optimum import best_mixture
 from quadmix.mixtures.summary import cautions, summarise
 from quadmix.mixtures.tables import Runs, read_candidates, read_runs
-from quadmix.mixtures.validation import held_out_predictions
 from quadmix.results import FitResult
 from quadmix.search.limits import ShareLimits, named_values
 

@@ -186,13 +186,13 @@ def _tables(path: str, base: str | None, files: list[str]) -> list[str]:
     unread, shards = ([file for file in files if (suffix(file) in SHARD_FORMATS) == read] for read in (False, True))
     if shards and not unread:
         return files
-    kinds = ({_subfolder(file, base) for file in group} if base else set() for group in (unread, shards))
-    apart = all(folders := list(kinds)) and folders[0].isdisjoint(folders[1]) and "" not in folders[0] | folders[1]
     if not shards:
         found = f", only {first_few(unread)}" * bool(unread and base is not None)
         raise QuadmixError(f"{path} {'is not a' if base is None else 'has no'} corpus file{found}. Give {_FORMATS}.")
     endings = {"".join(split_chain(file)[0].lower().rpartition(suffix(file))[1:]) for file in shards}
     globs = shlex.join(f"{base}/**/*{ending}{split_chain(path)[1]}" for ending in sorted(endings))
+    others, tables = ({_subfolder(file, str(base)) for file in group} for group in (unread, shards))
+    apart = others.isdisjoint(tables) and "" not in others | tables
     by_folder = "If each subfolder is a dataset of its own, give --by-folder. " * apart
     raise (MixedFolders if apart else QuadmixError)(
         f"{path} holds other data beside its tables: {first_few(unread)}. {by_folder}A corpus is {_FORMATS}. To go on "

@@ -4,6 +4,7 @@ Items are read, split, sampled to the cap, tokenised and cut to the block size, 
 split, and is decoded only if another tokenizer is wanted.
 """
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -28,6 +29,7 @@ from quadmix.valset.valset import ValSet
 
 BUNDLE_CAP = 5000
 FILE_CAP = 10_000
+_SAVED_DATASET = re.compile(r"data-\d+-of-\d+\.arrow$")  # what `save_to_disk` writes, beside descriptions and caches
 _TOKENISED = (store.SUFFIX, ".pt")
 
 
@@ -98,6 +100,8 @@ def _files(path: Path) -> list[Path]:
 def pick_files(names: Sequence[str], folder: object) -> list[str]:
     """The one tokenised set among `names`, or else every file of items."""
     names = [name for name in names if not Path(name).name.startswith(".")]
+    if any(Path(name).name == "state.json" for name in names) and (saved := list(filter(_SAVED_DATASET.search, names))):
+        return saved
     for suffix in _TOKENISED:
         if found := [name for name in names if name.lower().endswith(suffix)]:
             if len(found) > 1:
