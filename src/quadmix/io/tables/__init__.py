@@ -43,7 +43,7 @@ def open_table(file: Traversable, is_header: IsHeader, kind: str | None = None) 
     """
     try:
         with file.open("rb") as raw:
-            packed: Any = io.BufferedReader(raw, 1 << 16)  # type: ignore[type-var]
+            packed: Any = io.BufferedReader(raw, 1 << 16)
             stream = decompressed(packed, packed.peek()[:HEAD_BYTES], file.name)
             if parse := FORMATS[kind or suffix(file.name)].rows:
                 yield parse(stream if stream is packed else io.BufferedReader(stream, 1 << 16), is_header)
