@@ -185,8 +185,6 @@ class ItemCounts(Record):
     tokens: int
     scored_tokens: int
     scored_share: float
-    category: str  # of a task
-    available: int | None  # a task's items before the cap
 
 
 class TaskCounts(ItemCounts):
