@@ -80,6 +80,10 @@ def test_flags_override_the_file(tmp_path):
         ("- run", "a line for each option"),
         ("seed: [", "cannot be read as YAML"),
         ("seed: !!python/object/apply:os.getpid []", "cannot be read as YAML"),
+        ("false", "a line for each option"),
+        ("seed: !!bool x", "cannot be read as YAML"),
+        pytest.param("seed: " + "[" * 1000, "cannot be read as YAML", id="deep"),
+        ("quality: &a [*a]", "--quality cannot be"),
         ("seed: -1", "--seed cannot be -1"),
         ("domain: no", "--domain cannot be False"),
         ("max_repeats: .nan", "--max-repeats cannot be nan"),
@@ -92,6 +96,40 @@ def test_a_bad_file_is_refused_with_its_cause(text, message, tmp_path):
     (tmp_path / "c.yaml").write_text(text)
     with pytest.raises(QuadmixError, match=message):
         quadmix.run(**NEEDED, config=tmp_path / "c.yaml")
+
+
+def test_a_refusal_quotes_no_part_of_a_password(tmp_path, capsys):
+    url = f"https://me:{'hunter2' * 20}@host/a"
+    for text in (f"val_set: [{url}: : ]", f"seed: {url}"):
+        (tmp_path / "c.yaml").write_text(text)
+        with pytest.raises(QuadmixError) as refusal:
+            RunConfig.load(NEEDED | {"config": tmp_path / "c.yaml"})
+        assert "hunter2" not in str(refusal.value)
+    with pytest.raises(SystemExit):
+        parse(["run", f"--valset={url}"])
+    assert "hunter2" not in capsys.readouterr().err
+
+
+def test_a_file_may_be_empty_name_the_home_folder_and_number_its_domains(tmp_path):
+    (file := tmp_path / "c.yaml").write_text("null")
+    assert RunConfig.load(NEEDED | {"config": file, "min_share": {np.int64(3): 0.1}}).min_share == {"3": 0.1}
+    file.write_text("corpus: [~/a]\noutput: ~/out\nmax_share: {2020: 50%}")
+    config = RunConfig.load({"config": file})
+    assert (config.corpus, config.output) == ([str(Path.home() / "a")], str(Path.home() / "out"))
+    assert config.max_share == {"2020": "50%"}
+
+
+@pytest.mark.parametrize(
+    ("words", "given"),
+    [
+        (["run", "-oout", "--tokens=1e6", "--", "-a", "--quick"], {"tokens": "1e6", "corpus": ["-a", "--quick"]}),
+        (["annotate", "a", "--prefix", "-x", "b", "-o", "out"], {"prefix": "-x", "corpus": ["a", "b"]}),
+        (["annotate", "--prefix", "", "--output", "out", "a"], {"prefix": "", "corpus": ["a"]}),
+        (["fit", "-o", "out", "--min-share", "-1=5%"], {"min_share": ["-1=5%"]}),
+    ],
+)
+def test_values_and_arguments_may_start_with_a_dash(words, given):
+    assert parse(words)[1] == given | {"output": "out"}
 
 
 def test_misspelt_and_missing_options_are_named(capsys):

@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from inspect import getdoc
 
@@ -67,14 +67,31 @@ def parse(words: Sequence[str]) -> tuple[str, dict[str, object]]:
         overview.print_help()
         overview.exit(0 if words else 2)
     parser, flags = _command_parser(name)
-    given, unknown = parser.parse_known_intermixed_args(words[len(name.split()) :])
-    if unknown:
-        parser.error(f"There is no option {unknown[0]!r}.{nearest(unknown[0].partition('=')[0], flags)}")
+    given, unknown = parser.parse_known_args(_options_first(words[len(name.split()) :], flags))
+    if extra := next((without_secrets(word) for word in unknown if word != "--"), None):
+        if not extra.startswith("-"):
+            parser.error(f"{extra!r} is one argument too many.")
+        parser.error(f"There is no option {extra!r}.{nearest(extra.partition('=')[0], flags)}")
     return name, {key: value for key, value in vars(given).items() if value not in (None, [])}
 
 
-def _command_parser(name: str) -> tuple[argparse.ArgumentParser, list[str]]:
-    config, arguments, flags = COMMANDS[name][1], "", ["--json"]
+def _options_first(words: Sequence[str], flags: Mapping[str, bool]) -> list[str]:
+    """The options, then `--` and the arguments. argparse alone misreads values and arguments that start with a dash."""
+    options: list[str] = []
+    arguments: list[str] = []
+    for word in (rest := iter(words)):
+        if options and flags.get(options[-1]) and word not in flags and not word.startswith("--"):
+            options[-1:] = [f"{options[-1]}={word}"] if word else [options[-1], word]
+        elif word == "--":
+            arguments += rest
+        else:
+            (options if word.startswith("-") else arguments).append(word)
+    return [*options, "--", *arguments]
+
+
+def _command_parser(name: str) -> tuple[argparse.ArgumentParser, dict[str, bool]]:
+    """The parser, and whether each of its flags takes a value."""
+    config, arguments, flags = COMMANDS[name][1], "", {"--json": False, "-h": False}
     parser = _parser(f"quadmix {name}", str(getdoc(config)), "")
     for topic, entries in config.by_topic().items():
         group = parser.add_argument_group(topic)
@@ -86,13 +103,14 @@ def _command_parser(name: str) -> tuple[argparse.ArgumentParser, list[str]]:
                 )
                 arguments += option.metavar + "..." * takes_list(entry) + " "
                 continue
-            flags.append(flag(entry.name))
+            names = list(filter(None, [option.short, flag(entry.name)]))
+            flags |= dict.fromkeys(names, entry.type is not bool)
             if entry.type is bool:
-                group.add_argument(flags[-1], action=argparse.BooleanOptionalAction, help=text)
+                group.add_argument(*names, action=argparse.BooleanOptionalAction, help=text)
             else:
-                action, names = "append" if takes_list(entry) else "store", filter(None, [option.short, flags[-1]])
+                action = "append" if takes_list(entry) else "store"
                 group.add_argument(*names, action=action, metavar=option.metavar, help=text)
-                arguments += f"{option.short or flags[-1]} {option.metavar} " * option.required
+                arguments += f"{names[0]} {option.metavar} " * option.required
         if topic == EVERYDAY:
             group.add_argument("--json", action="store_true", default=None, help="Print one JSON object on stdout.")
             group.add_argument("-h", "--help", action="help", help="Show this help.")

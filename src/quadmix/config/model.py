@@ -27,7 +27,7 @@ from typing import (
 
 import msgspec
 
-from quadmix.base.messages import nearest, reason
+from quadmix.base.messages import nearest, reason, without_secrets
 from quadmix.base.names import Name
 from quadmix.errors import QuadmixError
 
@@ -156,12 +156,13 @@ def _validated(entry: Field[Any], value: Any) -> Any:
     if isinstance(value, _protocols(entry.type)):
         return value
     try:
-        plain = msgspec.to_builtins(value, enc_hook=_plain)
+        plain = msgspec.to_builtins(value, enc_hook=_plain, str_keys=True)  # a domain may be named by a number
         if takes_list(entry) and not isinstance(plain, list | tuple | dict | None):
             plain = [plain]
         value = plain if details.checks_type else msgspec.convert(plain, _plain_type(entry.type), strict=False)
-    except (msgspec.ValidationError, TypeError) as error:
-        raise QuadmixError(f"{name} cannot be {value!r:.80} ({reason(error)}). {details.help}") from None
+    except (msgspec.ValidationError, TypeError, RecursionError) as error:
+        shown = without_secrets(repr(value))[:80]
+        raise QuadmixError(f"{name} cannot be {shown} ({reason(error)}). {details.help}") from None
     if value is not None and details.choices:
         for chosen in value if isinstance(value, list) else [value]:
             if chosen.lower() not in details.choices:
@@ -202,19 +203,28 @@ def _read_yaml(path: Path) -> dict[str, Any]:
     import yaml
 
     try:
-        text = path.read_text(encoding="utf-8-sig")
-        saved = yaml.safe_load(text) or {}
-    except (OSError, ValueError, yaml.YAMLError) as error:
+        # From a stream, an error gives the line's number and not its text, which may hold a password.
+        with path.expanduser().open(encoding="utf-8-sig") as file:
+            loader = yaml.SafeLoader(file)
+            root = loader.get_single_node()
+            keys = [key.value for key, _ in root.value] if isinstance(root, yaml.MappingNode) else []  # repeats too
+            saved = root and loader.construct_document(root)
+    except Exception as error:  # a bad value after a tag, as in `!!bool x`, raises whatever its conversion does
         raise QuadmixError(f"{path} cannot be read as YAML ({' '.join(str(error).split())[:300]}).") from None
-    if not isinstance(saved, dict):
+    if not isinstance(saved := {} if saved is None else saved, dict):
         raise QuadmixError(f"{path} must have a line for each option, such as `tokens: 30B`.")
     values, known = {}, {entry.name for entry in Options._topics} - {"config"}
-    pairs = getattr(yaml.compose(text, yaml.SafeLoader), "value", ())  # unlike `saved`, these show a repeated key
-    for key in (node.value for node, _ in pairs):
+    for key in keys:
         name = str(key).strip().lstrip("-").lower().replace("-", "_")
         if name not in known:
             raise QuadmixError(f"{path} has the key {key!r}, which is no option.{nearest(name, known)}")
         if name in values:
             raise QuadmixError(f"{path} gives {name} twice. Give it once, with a list for several values.")
-        values[name] = saved[key]
+        value = saved.get(key)
+        values[name] = list(map(_with_home, value)) if isinstance(value, list) else _with_home(value)
     return values
+
+
+def _with_home(value: Any) -> Any:
+    """A path that starts with `~/`, which a shell would have expanded in a flag."""
+    return str(Path(value).expanduser()) if isinstance(value, str) and value.startswith("~/") else value
