@@ -121,6 +121,16 @@ def test_a_whole_but_unreadable_download_is_not_kept(hub, tmp_path):
     assert b"garbage" not in cached_bytes(tmp_path)
 
 
+def test_a_mistyped_column_keeps_the_download_and_a_damaged_one_goes(hub, tmp_path):
+    good, bad = b'{"problem": "One and one?", "reply": "Two"}\n', b"<html>Log in</html>"
+    hub.add("me/set", "good.jsonl", good)
+    hub.add("me/set", "bad.jsonl", bad)
+    for name, columns in (("good", {"context": "problme"}), ("good", {"contxet": "problem"}), ("bad", None)):
+        with pytest.raises(QuadmixError):
+            load_valset(f"hf://datasets/me/set/{name}.jsonl", columns=columns)
+        assert good in cached_bytes(tmp_path) and bad not in cached_bytes(tmp_path)
+
+
 def test_a_damaged_cache_entry_is_built_again(hub, tmp_path):
     first = load_valset("core")
     (entry,) = (tmp_path / "cache/valsets").iterdir()

@@ -1,11 +1,12 @@
 """Fetching the eval bundle and files from the Hub into the cache.
 
-A file is there whole and readable, or not at all: one that its reader refuses is deleted, and fetched again next time.
+A file is there whole, or not at all: one that does not open in its format is deleted, and fetched again next time.
 Messages never show a URL's credentials.
 """
 
 import os
 import re
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from quadmix.base.messages import reason
 from quadmix.base.progress import log, progress
 from quadmix.errors import DiskFull, QuadmixError
 from quadmix.io.storage import atomic, cache_dir, fingerprint, naming_full_disk
+from quadmix.io.tables import open_table
+from quadmix.valset import store
 
 _BUNDLE_URL = "https://karpathy-public.s3.us-west-2.amazonaws.com/eval_bundle.zip"
 _HUB_SCHEME = re.compile(r"hf://datasets/([^/]+/[^/@]+)(?:@([^/]+))?/?(.*)")
@@ -121,7 +124,21 @@ def _discarded_if_unreadable(path: Path) -> Iterator[None]:
     try:
         yield
     except QuadmixError:
-        with suppress(OSError):
-            path.resolve().unlink()  # the Hub's cache links each name to a blob
-            path.unlink(missing_ok=True)
+        if not _opens(path):  # otherwise the fault lies in the options or in the source, and a new copy would not help
+            with suppress(OSError):
+                path.resolve().unlink()  # the Hub's cache links each name to a blob
+                path.unlink(missing_ok=True)
         raise
+
+
+def _opens(path: Path) -> bool:
+    """Whether the whole file can be read in its format, whatever its columns mean."""
+    with suppress(Exception):  # each format's library has errors of its own
+        if path.suffix.lower() in (".zip", ".pt"):
+            with zipfile.ZipFile(path) as archive:
+                return archive.testzip() is None
+        if path.suffix.lower() == store.SUFFIX:
+            return len(store.read_valset(path)) > 0
+        with open_table(path, lambda names: True) as (rows, _):
+            return sum(1 for _ in rows) > 0
+    return False
