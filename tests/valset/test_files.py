@@ -10,9 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+import quadmix
 from quadmix.errors import QuadmixError
 from quadmix.valset.draw import draw
-from quadmix.valset.load import load_valset
+from quadmix.valset.load import load_valset, protected_texts
 from quadmix.valset.rows import read_items
 from tests.valset.samples import chats, scored_texts, write_jsonl
 
@@ -195,6 +196,30 @@ def test_a_folders_files_are_tasks(tmp_path):
     (tmp_path / "c.jsonl").touch()
     with pytest.raises(QuadmixError, match=r"c\.jsonl has no bytes"):
         load_valset(tmp_path)
+
+
+@pytest.mark.parametrize("other", ["more/b.jsonl", "b.jsonl.xz", "b.xlsx"])
+def test_data_in_a_folder_is_read_or_refused_by_name(tmp_path, other):
+    write_jsonl(tmp_path / "a.jsonl", [{"text": "a text"}])
+    for name in ("README.md", "a.jsonl.md5", "more/plot.png", ".cache/b.jsonl"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text("{}")
+    assert load_valset(tmp_path).tasks == ("a",)
+    (tmp_path / other).write_text("{}")
+    for read in (load_valset, protected_texts):
+        with pytest.raises(QuadmixError, match=f"would not be read.*{other}"):
+            read(tmp_path)
+
+
+def test_a_built_set_does_not_hide_the_other_files_of_its_folder(tmp_path):
+    source = write_jsonl(tmp_path / "a.jsonl", [{"text": "a text"}])
+    quadmix.build_valset(source, output_dir=tmp_path / "sets")
+    assert load_valset(tmp_path).tasks == ("a",)
+    quadmix.build_valset(source, output_dir=tmp_path, format=["valset", "parquet"])
+    assert load_valset(tmp_path).tasks == ("a",)
+    write_jsonl(tmp_path / "b.jsonl", [{"text": "b text"}])
+    with pytest.raises(QuadmixError, match=r"would not be read.*b\.jsonl"):
+        protected_texts(tmp_path)
 
 
 def test_no_part_of_a_turn_is_dropped_or_crashes_the_reader(load_rows):

@@ -12,9 +12,12 @@ from pathlib import Path
 
 import numpy as np
 
-from quadmix.base.names import stem
+from quadmix.base.messages import first_few
+from quadmix.base.names import stem, suffix
 from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
+from quadmix.io.output import read_outputs
+from quadmix.io.tables import FORMATS
 from quadmix.tokenizer import Tokenizer
 from quadmix.valset import rows, store
 from quadmix.valset.bundle import CORE_CATEGORIES, bundle_items, bundle_tasks, is_bundle
@@ -31,6 +34,7 @@ BUNDLE_CAP = 5000
 FILE_CAP = 10_000
 _SAVED_DATASET = re.compile(r"data-\d+-of-\d+\.arrow$")  # what `save_to_disk` writes, beside descriptions and caches
 _TOKENISED = (store.SUFFIX, ".pt")
+_DATA_SUFFIXES = {*FORMATS, *_TOKENISED, ".arrow", ".feather", ".xlsx", ".xls", ".xml", ".pkl", ".zip", ".tar", ".tgz"}
 
 
 @dataclass(frozen=True)
@@ -92,9 +96,30 @@ def _files(path: Path) -> list[Path]:
     if path.is_dir():
         names = [file.name for file in sorted(path.iterdir()) if file.is_file()]
         files = [path / name for name in pick_files(names, path)]
+        # A built set stands for its source and its other formats, which have its name.
+        built = _set_name(files[0]) if files[0].suffix.lower() in _TOKENISED else None
+        others = set() if _SAVED_DATASET.search(files[0].name) else set(_data_files(path)) - set(files)
+        if unread := sorted(str(file) for file in others if (file.parent, _set_name(file)) != (path, built)):
+            raise QuadmixError(
+                f"{path} holds data that would not be read: {first_few(unread)}. A folder gives its one built set, or "
+                f"else its own {', '.join(FORMATS)} files, without subfolders. Name each file or subfolder as a set of "
+                "its own, or move out what is no part of the target."
+            )
     if empty := [file for file in files if file.is_file() and not file.stat().st_size]:
         raise QuadmixError(f"{empty[0]} has no bytes, as after a failed copy. Replace or remove it.")
     return files
+
+
+def _data_files(folder: Path) -> Iterator[Path]:
+    """The files at any depth that look like data, except hidden ones and those in quadmix's output folders."""
+    for entry in folder.iterdir():
+        if entry.name.startswith("."):
+            continue
+        if entry.is_dir():
+            if not read_outputs(entry) and not folder.resolve().is_relative_to(entry.resolve()):  # a link back
+                yield from _data_files(entry)
+        elif suffix(entry.name.removesuffix(".xz").removesuffix(".lz4")) in _DATA_SUFFIXES:
+            yield entry
 
 
 def pick_files(names: Sequence[str], folder: object) -> list[str]:
@@ -102,8 +127,8 @@ def pick_files(names: Sequence[str], folder: object) -> list[str]:
     names = [name for name in names if not Path(name).name.startswith(".")]
     if any(Path(name).name == "state.json" for name in names) and (saved := list(filter(_SAVED_DATASET.search, names))):
         return saved
-    for suffix in _TOKENISED:
-        if found := [name for name in names if name.lower().endswith(suffix)]:
+    for ending in _TOKENISED:
+        if found := [name for name in names if name.lower().endswith(ending)]:
             if len(found) > 1:
                 raise QuadmixError(f"{folder} holds several sets ({', '.join(found)}). Name one of them.")
             return found
