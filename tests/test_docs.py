@@ -54,6 +54,7 @@ def workspace(tmp_path_factory):
         "sources/web/0.jsonl": "text",
         "sources/books/0.jsonl": "content",
         "proofs.jsonl": "text",
+        "mine.jsonl": "text",
     }.items():
         save(folder / name, [{column: sentence(random, 30)} for _ in range(150)])
     write_bundle(folder / "eval_bundle")
