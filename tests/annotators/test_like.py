@@ -34,13 +34,14 @@ def recipe_of(annotated, tmp_path):
 
 
 def test_new_shards_get_the_same_domains_and_scores_and_an_old_recipe_applies(first, tmp_path):
-    (tmp_path / "target.jsonl").unlink()
+    (tmp_path / "target.jsonl").rename(tmp_path / "away.jsonl")
     new = quadmix.annotate(tmp_path / "more.jsonl", tmp_path / "B", like=tmp_path / "A")
     both = quadmix.annotate([tmp_path / "in", tmp_path / "more.jsonl"], tmp_path / "AB", like=tmp_path / "B")
     old_rows, new_rows, all_rows = (pq.read_table(result.path).to_pylist() for result in (first, new, both))
     assert all_rows == old_rows + new_rows
     assert len({(row["topic"], row["q_cluster"]) for row in all_rows}) == 3
-    assert new.run_options == first.run_options
+    assert new.run_options == first.run_options and new.targets == both.targets == first.targets
+    (tmp_path / "away.jsonl").rename(tmp_path / "target.jsonl")
     dataset = quadmix.sample(new.path, recipe=recipe_of(first, tmp_path), output=tmp_path / "new")
     assert [row.tokens_after / dataset.tokens for row in dataset.domains.values()] == pytest.approx(
         [1 / 3] * 3, abs=0.005

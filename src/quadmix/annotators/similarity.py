@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from quadmix.annotators.annotator import Annotate, BuiltInOptions, Columns
 from quadmix.annotators.saved import Arrays, load_or_fit, saved_file
 from quadmix.annotators.words import Hashes, Offsets, Texts, extend
+from quadmix.dataset.annotated import SIMILARITY
 from quadmix.io.storage import fingerprint
 
 BUCKETS = 1 << 16
@@ -37,7 +38,7 @@ class Similarity:
 
     @property
     def columns(self) -> dict[str, pa.DataType]:
-        return {"target_similarity": pa.float32()}
+        return {SIMILARITY: pa.float32()}
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,7 +30,7 @@ from quadmix.corpus.sidefiles import is_side
 from quadmix.corpus.spec import DOMAIN_COLUMN, CorpusSpec
 from quadmix.corpus.survey import suggest_domain, survey_columns
 from quadmix.dataset import folder as folders
-from quadmix.dataset.annotated import annotated_manifest
+from quadmix.dataset.annotated import annotated_manifest, manifests_of, targets_in
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor, open_executor
 from quadmix.execution.device import choose_device, pick_device
@@ -38,6 +38,7 @@ from quadmix.io.record import ANNOTATED
 from quadmix.io.storage import fingerprint
 from quadmix.io.tables.columns import no_such_column, resolve
 from quadmix.io.tables.schemas import merge
+from quadmix.recipe.targets import target_records
 from quadmix.results import AnnotateResult
 
 
@@ -81,6 +82,8 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": ANNOTATED, "seed": seed}
         settings |= {"annotators": described, "options": _options_to_repeat(config, clusters, models)}
         settings |= _run_options(spec, added, config, executor, like)
+        inherited = targets_in([*manifests_of(spec).values(), {} if config.val_set else like.manifest])
+        settings["targets"] = list(map(asdict, [*inherited, *target_records(vars(config))]))
         settings["skipped_shards"] = spec.skipped_shards
         key = fingerprint(settings, inputs, sources)
 
@@ -139,8 +142,8 @@ def _options_to_repeat(config: AnnotateConfig, clusters: int, models: Sequence[M
 
 def _input_manifest(spec: CorpusSpec) -> dict[str, Any]:
     """Empty unless the input is itself an annotated corpus."""
-    parents = {Path(shard).parent for shard in spec.shards}
-    return annotated_manifest(parents.pop()) if len(parents) == 1 else {}
+    first, *others = manifests_of(spec).values()
+    return {} if others else first
 
 
 def _device(name: str, choices: Sequence[ModelSpec], executor: Executor, on_cluster: bool) -> str:

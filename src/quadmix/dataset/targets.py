@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from quadmix.config import defaults
+from quadmix.corpus.spec import CorpusSpec
+from quadmix.dataset.annotated import scored_targets
 from quadmix.errors import QuadmixError
 from quadmix.io.storage import atomic, fingerprint
 from quadmix.recipe.recipe import Recipe
@@ -36,16 +39,20 @@ class Protected(NamedTuple):
 
 
 def protect(
-    options: Mapping[str, Any], tokenizer: str, earlier: Sequence[TargetRecord] = (), folder: Path | None = None
+    options: Mapping[str, Any],
+    tokenizer: str,
+    earlier: Sequence[TargetRecord] = (),
+    folder: Path | None = None,
+    corpus: CorpusSpec | None = None,
 ) -> Protected:
-    """The `earlier` targets of a recipe that lies in `folder`, and the sets that a command's `options` name.
+    """The sets that a command's `options` name, the `earlier` ones of a recipe in `folder`, and those of the scores.
 
     `options` has `val_set`, `eval_bundle`, `val_source`, `val_column`, `seed` and `decontaminate`. Without
     decontamination, an earlier target that cannot be found is passed on as it was recorded.
     """
     named = [_load(record, tokenizer) for record in target_records(options)]
     found, lost = [], []
-    for record in earlier:
+    for record in _with_scored(earlier, corpus, [record for record, _ in named]):
         try:
             found.append(_find(record, named, options, tokenizer, folder))
         except QuadmixError:
@@ -57,16 +64,33 @@ def protect(
     return Protected((*lost, *records.values()), {str(record.fingerprint): texts for record, texts in found + named})
 
 
-def protect_sample(recipe: Recipe, options: Mapping[str, Any], tokenizer: str) -> Protected:
+def protect_sample(recipe: Recipe, corpus: CorpusSpec, options: Mapping[str, Any], tokenizer: str) -> Protected:
     """What `sample` keeps out. Targets are read with the recipe's own tokenizer where it is at hand."""
     if not options["decontaminate"]:
         if options["val_set"]:
             raise QuadmixError("--val-set names text to keep out, and --no-decontaminate keeps all. Give only one.")
-        return Protected(recipe.targets, {})
+        return Protected(_with_scored(recipe.targets, corpus), {})
     if recipe.tokenizer and recipe.tokenizer.name != tokenizer:
         with suppress(QuadmixError):
             tokenizer = choose_tokenizer(recipe, None)
-    return protect(options, tokenizer, recipe.targets, recipe.folder)
+    return protect(options, tokenizer, recipe.targets, recipe.folder, corpus)
+
+
+def _with_scored(
+    earlier: Sequence[TargetRecord], corpus: CorpusSpec | None, named: Sequence[TargetRecord] = ()
+) -> tuple[TargetRecord, ...]:
+    """`earlier`, and the targets of the corpus's scores that neither it nor `named` has."""
+    known = [*earlier, *named]
+
+    def is_known(record: TargetRecord) -> bool:
+        alike = [other for other in known if record.name != "openhermes" or other.seed == record.seed]  # a sample
+        return any(other.name == record.name or _has_moved(record, other) for other in alike)
+
+    return (*earlier, *filterfalse(is_known, scored_targets(corpus) if corpus else ()))
+
+
+def _has_moved(record: TargetRecord, other: TargetRecord) -> bool:
+    return Path(other.name).name == Path(record.name).name != record.name and not Path(record.name).exists()
 
 
 def choose_tokenizer(recipe: Recipe, given: str | None) -> str:
@@ -107,8 +131,7 @@ def _find(
     """Among the sets that were named, else in the run's folder, else where the record or the options say."""
     for other, texts in named:
         # With no fingerprint, a file is known by its name alone. A named set also depends on its options.
-        moved = Path(other.name).name == Path(record.name).name != record.name and not Path(record.name).exists()
-        if other.fingerprint == record.fingerprint or (record.fingerprint is None and moved):
+        if other.fingerprint == record.fingerprint or (record.fingerprint is None and _has_moved(record, other)):
             return other, texts
     if folder and record.fingerprint:
         file = folder / FOLDER / f"{record.fingerprint}{_SUFFIX}"
@@ -127,7 +150,7 @@ def _find(
         except QuadmixError as error:
             fault = str(error)
     raise QuadmixError(
-        f"The recipe was fitted to {record.name}, whose items must stay out of the dataset, but that set cannot be "
-        f"found as it was. {fault}\nPut it back, name a copy with --val-set or --eval-bundle, or use the recipe from "
-        "its run's folder. --no-decontaminate goes without the check."
+        f"The recipe or a score was fitted to {record.name}, whose items must stay out of the dataset, but that set "
+        f"cannot be found as it was. {fault}\nPut it back, name a copy with --val-set or --eval-bundle, or use the "
+        "recipe from its run's folder. --no-decontaminate goes without the check."
     )

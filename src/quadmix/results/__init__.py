@@ -155,6 +155,7 @@ class AnnotateResult(Manifest):
     annotators: list[dict[str, Any]]
     options: dict[str, Any]  # those that `like` repeats
     clusters: dict[str, str]  # the fingerprint of each column of clusters
+    targets: list[dict[str, Any]]  # the sets that similarity was measured to, as a recipe records them
     text: str
     domain: str | None
     quality: list[str]
