@@ -22,6 +22,9 @@ from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.recipe.recipe import Recipe
+from quadmix.reporting.census import take_census
+from quadmix.reporting.charts import weights_of
+from quadmix.selection.streaming import select_corpus
 from tests.corpus.samples import documents, domains, rows_of, save
 from tests.terminal import printed
 
@@ -164,6 +167,36 @@ def test_annotates_printed_command_keeps_the_domains(corpus, tmp_path, domain):
     before, after = indexed(corpus, by_folder=True, domain=domain), indexed(result.path, **result.run_options)
     assert domains(after) == domains(before)
     assert [row["quadmix_file"] for row in rows_of(after)] == [row["quadmix_file"] for row in rows_of(before)]
+
+
+def test_annotate_like_keeps_the_sources(corpus, tmp_path):
+    first = quadmix.annotate(corpus, tmp_path / "A", by_folder=True, text=TEXTS, workers=1)
+    assert written(quadmix.annotate(corpus, tmp_path / "B", like=first.path, workers=1)) == written(first)
+
+
+def test_a_sources_share_is_divided_among_its_domains(corpus, tmp_path):
+    options = {"by_folder": True, "text": TEXTS, "domain": "kind", "workers": 1}
+    result = quadmix.sample(corpus, tmp_path / "out", recipe={"Books": 0.7, "web": 0.3}, **options)
+    sizes = {name: row.tokens_before for name, row in result.domains.items() if name.startswith("books/")}
+    expected = {name: 0.7 * size / sum(sizes.values()) for name, size in sizes.items()} | {"notes": 0, "web": 0.3}
+    assert len(sizes) == 3 and result.recipe["shares"] == pytest.approx(expected)
+    with pytest.raises(QuadmixError, match="no documents in 'books'"):
+        quadmix.sample(corpus, tmp_path / "out", recipe={"books": 0.7, "books/web": 0.3}, **options)
+
+
+def test_weights_and_examples_keep_their_origin_through_annotate(corpus, tmp_path):
+    flat = quadmix.annotate(corpus, tmp_path / "A", by_folder=True, text=TEXTS, workers=1)
+    origins = [(row["quadmix_source"], row["quadmix_file"]) for row in written(flat)]
+    for number, (path, options) in enumerate([(corpus, {"by_folder": True}), (flat.path, {"domain": flat.domain})]):
+        options |= {"text": TEXTS, "recipe": {"web": 1}, "format": "weights", "workers": 1}
+        rows = written(quadmix.sample(path, tmp_path / str(number), **options))
+        assert [(row["quadmix_source"], row["quadmix_file"]) for row in rows] == origins
+    index, executor = indexed(flat.path, domain=flat.domain, quality=["score", "word_share"]), LocalExecutor(1)
+    recipe = Recipe(index.domains, index.criteria, 1, 0, 0.5, 0, 0)
+    census = take_census(index, select_corpus(index, recipe, executor, tmp_path, tokens=None, seed=0), executor, 0)
+    assert census["examples"] and {(each["source"], each["source_file"]) for each in census["examples"]} <= set(origins)
+    evidence = census | {"recipe": recipe.to_json()}
+    assert [list(weights_of(evidence, name)) for name in ("books", "web")] == [["word_share"], ["score", "word_share"]]
 
 
 def test_sources_are_saved_with_absolute_paths_and_without_secrets(tmp_path, monkeypatch):

@@ -2,6 +2,7 @@ import json
 import logging
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet as pq
 import pytest
 
@@ -24,6 +25,13 @@ def test_without_a_budget_the_scarcest_domain_is_taken_once(sample, caplog):
     assert set(ids) >= set(range(300))
     assert f"Taking {result.budget:,} tokens" in caplog.text
     assert sample("again", recipe=result.recipe).files == result.files
+
+
+def test_a_series_and_a_datasets_manifest_are_recipes(sample):
+    first = sample(recipe=pd.Series(SHARES), domain="source")
+    assert shares_in(first) == pytest.approx(SHARES, abs=0.002)
+    for recipe in (first, first.path, f"{first.path}/_manifest.json"):
+        assert sample("again", recipe=recipe).files == first.files
 
 
 @pytest.mark.parametrize("in_file", [False, True])

@@ -23,7 +23,7 @@ from quadmix.io.storage import atomic
 Json = dict[str, Any]
 
 # Options that --like repeats. Permission to run a model's code is never among them.
-REPEATED = ("text", "domain", "domains", "domain_model", "statistics", "scorer", "model_tokens", "prefix")
+REPEATED = ("text", "by_folder", "domain", "domains", "domain_model", "statistics", "scorer", "model_tokens", "prefix")
 _INCIDENTAL = ("fitted_to", "device", "trust_remote_code")
 
 

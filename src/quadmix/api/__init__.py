@@ -21,6 +21,8 @@ def taking_tables(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _as_files(value: Any, name: str) -> Any:
+    if name == "recipe" and hasattr(value, "items") and not hasattr(value, "columns"):  # such as a pandas Series
+        return {str(key): inner for key, inner in value.items()}
     if isinstance(value, ArrowTable | Dataset):
         from quadmix.io.tables.in_memory import save_table
 

@@ -80,7 +80,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         described = [_with_origin(annotator.settings, earlier, inputs) for annotator in annotators]
         like.check_repeated(described)
         settings = {"version": folders.VERSION, "quadmix": version("quadmix"), "kind": ANNOTATED, "seed": seed}
-        settings |= {"annotators": described, "options": _options_to_repeat(config, clusters, models)}
+        settings |= {"annotators": described, "options": _options_to_repeat(config, spec, clusters, models)}
         settings |= _run_options(spec, added, config, executor, like)
         inherited = targets_in([*manifests_of(spec).values(), {} if config.val_set else like.manifest])
         settings["targets"] = list(map(asdict, [*inherited, *target_records(vars(config))]))
@@ -132,11 +132,14 @@ def _with_origin(settings: dict[str, Any], earlier: Earlier, inputs: str) -> dic
     return settings | {"fitted_to": earlier.find(settings).get("fitted_to", inputs)}
 
 
-def _options_to_repeat(config: AnnotateConfig, clusters: int, models: Sequence[ModelColumn]) -> dict[str, Any]:
+def _options_to_repeat(
+    config: AnnotateConfig, spec: CorpusSpec, clusters: int, models: Sequence[ModelColumn]
+) -> dict[str, Any]:
     """What a later --like needs, whatever its defaults and working folder are."""
     options = [model.option for model in models]
     domain_model = options.pop(0) if config.domain_model else None
     resolved = {"domains": clusters, "domain_model": domain_model, "scorer": options or None}
+    resolved |= {"by_folder": bool(spec.sources)}
     return {name: getattr(config, name) for name in REPEATED} | resolved
 
 

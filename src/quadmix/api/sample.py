@@ -14,6 +14,7 @@ from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
 from quadmix.dataset.annotated import check_clusters
 from quadmix.dataset.columns import dedup_of, with_recipe_columns, with_recipe_sources
+from quadmix.dataset.domains import match_shares
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
@@ -45,7 +46,7 @@ def sample(config: SampleConfig) -> SampleResult:
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid, dedup=dedup)
         tokens = None if config.tokens is None else parse_size(config.tokens)
         if recipe.shares is not None:
-            recipe = recipe.match(index.domains, index.criteria)
+            recipe = match_shares(recipe, index)
             tokens = budget_for_shares(recipe, index.domain_tokens, tokens)
             if config.tokens is None:
                 log.info("Taking %s tokens, the most that meets the shares with no repeats.", f"{tokens:,}")

@@ -1,9 +1,12 @@
 """Matching a recipe to an indexed corpus, which may have domains that the recipe lacks."""
 
 from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from quadmix.base.names import folded
 from quadmix.corpus.index import CorpusIndex
 from quadmix.recipe.budget import SortedRanks, UnreachableBudget, fit_budget
 from quadmix.recipe.recipe import Recipe, indices_of
@@ -24,3 +27,21 @@ def match_corpus(recipe: Recipe, index: CorpusIndex, tokens: int | None) -> Reci
         with suppress(UnreachableBudget):  # the others then make up what the named ones cannot give
             recipe = fit_budget(recipe, max(1, round(tokens * (sizes.sum() / index.domain_tokens.sum()))), ranks)
     return recipe.match(index.domains, index.criteria, index.domain_tokens)
+
+
+def match_shares(recipe: Recipe, index: CorpusIndex) -> Recipe:
+    """A source's share is divided among its domains by their tokens, unless some of them have their own."""
+    shares = dict(zip(recipe.domains, np.asarray(recipe.shares).tolist(), strict=True))
+    sources = sorted({part.source for part in index.parts if part.source})
+    split = {folded(name.partition("/")[0]) for name in shares if "/" in name}
+    for source, m in zip(sources, indices_of(recipe.domains, sources), strict=True):
+        sizes = zip(index.domains, index.domain_tokens.tolist(), strict=True)
+        own = {name: size for name, size in sizes if name.partition("/")[0] == source}
+        if m >= 0 and own.keys() - {source} and folded(source) not in split:
+            rate = shares.pop(recipe.domains[m]) / sum(own.values())
+            shares |= {name: rate * size for name, size in own.items()}
+    curves: dict[str, Any] = dict.fromkeys(("steepness", "threshold", "boost", "floor"), 0)
+    recipe = replace(
+        recipe, domains=tuple(shares), shares=np.array([*shares.values()]), weights=recipe.weights[0], **curves
+    )
+    return recipe.match(index.domains, index.criteria)

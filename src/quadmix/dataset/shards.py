@@ -28,6 +28,7 @@ from quadmix.execution import Executor
 from quadmix.io.output import staged
 from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.io.tables.columns import leaves
+from quadmix.io.tables.files import FILE_COLUMN, SOURCE_COLUMN
 from quadmix.recipe.equations import expected_copies
 from quadmix.selection.streaming import Selection
 
@@ -63,7 +64,8 @@ class ShardWriter:
     @property
     def schema(self) -> pa.Schema:
         if self.format.content == "weights":
-            return pa.schema([*_WEIGHTS, *(field for field in self.index.schema if field.name == "id")])
+            carried = (field for field in self.index.schema if field.name in ("id", SOURCE_COLUMN, FILE_COLUMN))
+            return pa.schema([*_WEIGHTS, *carried])
         return self.index.schema if self.format.content == "rows" else pa.schema({"text": pa.large_string()})
 
 
@@ -163,8 +165,8 @@ def _weights(writer: ShardWriter, part: int) -> Iterator[pa.RecordBatch]:
             expected_copies(ranks, table.domain, recipe.curves, recipe.max_repeats),
             writer.selection.copies(part),
         ]
-        if "id" in writer.schema.names:
-            columns.append(pa.concat_batches(list(index.read(part, table.row, ["id"]))).column(0))
+        if carried := writer.schema.names[len(_WEIGHTS) :]:
+            columns += pa.concat_batches(list(index.read(part, table.row, carried))).columns
         yield pa.record_batch(columns, writer.schema)
 
 

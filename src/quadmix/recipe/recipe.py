@@ -186,8 +186,12 @@ class Recipe:
         )
 
 
+def _is_manifest(stored: Any) -> bool:
+    return isinstance(stored, Mapping) and "quadmix" in stored and isinstance(stored.get("recipe"), Mapping)
+
+
 def _in_own_format(stored: Any) -> dict[str, Any]:
-    entries = as_object(stored, "The recipe")
+    entries = as_object(stored["recipe"] if _is_manifest(stored) else stored, "The recipe")
     if entries and not any(isinstance(value, Mapping | list) for value in entries.values()):
         return {"shares": entries}
     entries = as_fields(entries, "The recipe")
@@ -244,14 +248,18 @@ def save_recipe(recipe: Recipe, path: Path) -> None:
 
 
 def load_recipe(path: Path) -> Recipe:
-    """The recipe in a file, or in a run's or a fit's folder, with what the files beside it say of its run."""
+    """The recipe in a file, or in the folder of a run, a fit or a dataset, with what its run's files add."""
     if (path := Path(path)).is_dir():
-        if len(found := [file for name in ("recipe.json", "fit.json") if (file := path / name).exists()]) != 1:
+        names = "recipe.json", "fit.json", defaults.MANIFEST
+        found = [file for name in names if (file := path / name).exists()]
+        if not found or all((path / name).exists() for name in names[:2]):
             raise QuadmixError(f"{path} must hold one of recipe.json and fit.json. Name the recipe's file.")
         path = found[0]
     folder = path.resolve().parent
     try:
         stored = read_shares_table(path) if suffix(path.name) in (".csv", ".tsv") else read_strictly(path)
+        if _is_manifest(stored):
+            stored, folder = stored["recipe"], folder.parent if folder.name == "dataset" else folder  # as in a run
         if (recipe := replace(Recipe.from_json(stored), folder=folder)).shares is not None:
             return recipe
         stored = as_fields(stored, "The recipe")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -51,3 +52,11 @@ def curve_points(curve: Mapping[str, float], max_repeats: float) -> list[tuple[f
     points = list(zip(np.sqrt(ranks).tolist(), copies.tolist(), strict=True))
     floor = min(curve["epsilon"], max_repeats)
     return [*points, (threshold**0.5, floor), (1.0, floor)] if threshold < 1 else points
+
+
+def weights_of(evidence: dict[str, Any], domain: str) -> dict[str, float]:
+    """The weights of the criteria that the domain's sources have. Empty if it is ranked at random."""
+    absent = evidence.get("absent_criteria", {}).get(domain, ())
+    alpha = evidence["recipe"]["domains"][domain]["alpha"]
+    weights = {name: weight for name, weight in alpha.items() if name not in absent}
+    return weights if any(weights.values()) else {}
