@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from quadmix.errors import QuadmixError
 from quadmix.io.spreadsheet import to_csv
 from quadmix.recipe.budget import UnreachableBudget, budget_for_shares
-from quadmix.recipe.recipe import Recipe, as_recipe
+from quadmix.recipe.recipe import Recipe, as_recipe, load_recipe
 from quadmix.selection.in_memory import Documents
 from tests.recipe.tables import table_of
 from tests.recipe.test_streaming import select, sort_in_chunks_of
@@ -119,3 +119,18 @@ def test_the_next_best_replace_a_huge_document_on_the_cut(tmp_path):
     table = table_of(-np.arange(1000)[:, None], np.where(np.arange(1000) == 5, 10**6, 10))
     _, _, copies = select(table, shares_of(1, quality="c0"), tmp_path, tokens=3000)
     assert np.flatnonzero(copies).tolist() == [*range(5), *range(6, 301)]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "share,domain\n0.4,math\n0.6,web\n",
+        "Domain,Share,Remarks\nmath,40%,small\n web ,60%,\n",
+        "source,weight,\nmath,0.4,\nweb,0.6,\n",
+        ",math,,web,\n,0.4,,0.6,\n",
+    ],
+)
+def test_a_table_of_shares_may_have_other_columns_and_any_order(tmp_path, table):
+    (tmp_path / "shares.csv").write_text(table)
+    recipe = load_recipe(tmp_path / "shares.csv")
+    assert dict(zip(recipe.domains, recipe.shares, strict=True)) == {"math": 0.4, "web": 0.6}

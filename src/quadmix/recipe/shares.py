@@ -53,11 +53,14 @@ def read_shares_table(path: Path) -> dict[str, str]:
             rows = [table.header.fit(line, cells) for line, cells in below]
     except (OSError, ValueError) as error:
         raise QuadmixError(f"The file cannot be read as CSV ({error}). Check its path, or mend it.") from None
-    if len(names) == 2 and names[0].strip().lower() in ("domain", "source"):
-        pairs = [(name, share) for name, share in rows]
+    columns = [cells for column in zip(names, *rows, strict=True) if any(cells := [cell.strip() for cell in column])]
+    named = {name.lower(): cells for name, *cells in columns}
+    domains = named.get("domain") or named.get("source")
+    if domains and ("share" in named or (len(columns) == 2 and columns[0][0].lower() in ("domain", "source"))):
+        pairs = list(zip(domains, named.get("share") or columns[1][1:], strict=True))
     elif len(rows) == 1:
-        has_id = not re.match(r"[-\d.]", rows[0][0].strip())
-        pairs = list(zip(names, rows[0], strict=True))[has_id:]
+        has_id = not re.match(r"[-\d.]", columns[0][1])
+        pairs = [(name, share) for name, share in columns[has_id:]]
     else:
         raise QuadmixError("The table needs one row of shares under the domains' names, or the columns domain,share.")
     return each_key_once([(_ESCAPED.sub("", name), share) for name, share in pairs])
