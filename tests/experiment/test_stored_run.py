@@ -8,7 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 
 import quadmix
+from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
+from quadmix.experiment.earlier import EarlierRun
+from quadmix.experiment.folder import RunFolder
 from quadmix.recipe.recipe import load_recipe
 
 
@@ -75,3 +78,10 @@ def test_a_newer_version_is_refused(run):
     (run / "result.json").write_text(json.dumps({"quadmix_run": 3}))
     with pytest.raises(QuadmixError, match="newer quadmix"):
         quadmix.report(run)
+
+
+def test_its_rescore_keeps_the_old_span_on_the_same_target_only(run):
+    earlier, target = EarlierRun.read(RunFolder(run)), run.parent / "target.jsonl"
+    assert earlier.with_its_spans(RunConfig(val_set=target)).strategy == "continuation"
+    assert earlier.with_its_spans(RunConfig(val_set=target, strategy="whole")).strategy == "whole"
+    assert earlier.with_its_spans(RunConfig(val_set=run.parent / "other.jsonl")).strategy is None

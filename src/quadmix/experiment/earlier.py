@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass, replace
 from itertools import compress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from quadmix.base.messages import without_secrets
-from quadmix.base.names import as_list
+from quadmix.base.names import Names, as_list
 from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
@@ -37,6 +38,13 @@ class EarlierRun:
         )
         return cls(folder, result, description, targets, list(map(without_secrets, evidence["commands"])))
 
+    def with_its_spans(self, config: RunConfig) -> RunConfig:
+        """Version 1 scored labels like any answer, and on the same target it still does."""
+        before = RunConfig(**self.description["settings"]).val_set if self.description["quadmix_run"] == 1 else None
+        if config.strategy or before is None or _resolved(before) != _resolved(config.val_set):
+            return config
+        return replace(config, strategy="whole" if self.result["val_set"]["strategy"] == "whole" else "continuation")
+
     def without_seen(self, target: Target, config: RunConfig) -> Target:
         """`target`, less the held-out and clean items that an earlier search saw, whole or in part."""
         # A search's proxy has a file of losses for each set that any search has scored it on.
@@ -45,7 +53,8 @@ class EarlierRun:
         keys -= {valset.fingerprint() for valset in target.strategies.values()}
         files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
         seen = {text for path in files for text in read_valset(path).with_metadata(tokenizer=config.tokenizer).texts()}
-        if not (seen := seen - set(searched := target.search.texts())):
+        searched = list({text for valset in target.strategies.values() for text in valset.texts()})
+        if not (seen := seen - set(searched)):
             return target
         options = config.loading() | {"tokenizer": config.tokenizer, "seed": config.seed}
         whole = load_uncapped(as_list(config.val_set), **options)
@@ -60,6 +69,10 @@ class EarlierRun:
             )
         target.objective.task_weights(held_out)
         return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name in clean])
+
+
+def _resolved(sets: Names) -> list[Path]:
+    return [Path(name).expanduser().resolve() for name in as_list(sets)]
 
 
 def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:

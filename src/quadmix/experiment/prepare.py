@@ -52,6 +52,7 @@ def prepare(
     if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
         raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
     scale = scale_for(config, engine.device)
+    config = earlier.with_its_spans(config) if earlier else config
     target = load_target(config, scale)
     carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
     protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, *carried)

@@ -92,6 +92,7 @@ def describe(run: PreparedRun) -> dict[str, Any]:
         "val_set": {
             "name": target.search.metadata["name"],
             "strategy": next(iter(target.strategies)),
+            "spans": target.spans,
             "objective": target.objective.mean,
             "items_per_task": target.cap,
             "search_documents": len(target.search),

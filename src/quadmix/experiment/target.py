@@ -5,15 +5,19 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadmix.base.names import as_list
 from quadmix.config.commands import RunConfig
 from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import Scale
+from quadmix.experiment.spans import Spans, choose_spans, given_spans
 from quadmix.search.objective import Objective
 from quadmix.valset.load import load_uncapped, load_valset
 from quadmix.valset.valset import STRATEGIES, ValSet
+
+_FEWEST_TOKENS = 8  # that are scored of an item's context or solution; about as many as an open answer has
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,7 @@ class Target:
     objective: Objective
     cap: int | None
     clean_ids: list[str]  # of all held-out items, also those past the cap
+    spans: dict[str, str]  # what each task is scored on
 
     @property
     def search(self) -> ValSet:
@@ -40,15 +45,18 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
 
     @cache
     def load(cap: int | None, block_size: int) -> ValSet:
+        """Without what scoring does not need, so that a worker's copy stays small."""
         valset = load_valset(sets, cap=cap, block_size=block_size, **options)
-        return replace(valset, protected=None, held_out_ids=None)  # a worker's copy stays small
+        return replace(valset, protected=None, held_out_ids=None, solution=None)  # type: ignore[arg-type]
 
     # A proxy is never scored on positions further out than it was trained on.
     names = (config.proxy or scale.proxy, config.verdict_proxy or config.proxy or scale.proxy)
     search_block, verdict_block = (min(config.block_size, preset(name)[0].context) for name in names)
     whole, cap = load_uncapped(sets, **options), config.num_samples_per_task
+    by_default = config.strategy is None and whole.metadata["strategy"] == "continuation"
+    spans = choose_spans(whole) if by_default else given_spans(whole)
     if cap is None and scale.scored_tokens:
-        cap = _cap_for(whole, scale.scored_tokens, search_block)
+        cap = _cap_for(whole, spans, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)
     # An item of one set may overlap another set's held-out item that the cap left out.
     excluded = set(whole.item_id[whole.excluded])
@@ -64,29 +72,54 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
         objective.task_weights(part)
     # A cap above OpenHermes's own brings items that its sample lacks.
     clean_ids = dict.fromkeys([*(whole.held_out_ids or whole.item_id[whole.held_out]), *held_out.ids()])
-    return Target(_strategies(search, config.seed), held_out, objective, cap, list(clean_ids))
+    per_item = _tokens_per_item([search, held_out], spans, scale.scored_tokens) or config.block_size
+    if spans.documents:
+        chosen = spans.apply(search, search_block, per_item, config.seed)
+        strategies = {"auto": chosen, "continuation": _thinned(search, chosen, config.seed)}
+    else:
+        strategies = _strategies(search, config.seed)
+    held_out = spans.apply(held_out, verdict_block, per_item, config.seed)
+    return Target(strategies, held_out, objective, cap, list(clean_ids), spans.names)
 
 
-def _cap_for(valset: ValSet, scored_tokens: int, block_size: int) -> int | None:
+def _sampled(valset: ValSet, spans: Spans) -> NDArray[np.bool_]:
+    """The documents that are scored on a sample of a span."""
+    return np.array([name in spans.documents for name in valset.ids()])
+
+
+def _tokens_per_item(parts: list[ValSet], spans: Spans, scored_tokens: int | None) -> int | None:
+    """The sampled documents share what the answers leave of `scored_tokens`."""
+    if scored_tokens is None:
+        return None
+    sampled = np.concatenate([_sampled(part, spans) for part in parts])
+    spare = scored_tokens - np.concatenate([part.scored_counts() for part in parts])[~sampled].sum()
+    return max(_FEWEST_TOKENS, int(spare // max(1, sampled.sum())))
+
+
+def _cap_for(valset: ValSet, spans: Spans, scored_tokens: int, block_size: int) -> int | None:
     """The largest number of items per task that keeps to `scored_tokens`; None if all of them do."""
     sizes = np.bincount(valset.task)
-    lengths = np.bincount(valset.task, np.minimum(valset.scored_counts(), block_size)) / np.maximum(sizes, 1)
+    counts = np.where(_sampled(valset, spans), _FEWEST_TOKENS, valset.scored_counts())
+    lengths = np.bincount(valset.task, np.minimum(counts, block_size)) / np.maximum(sizes, 1)
     caps = np.arange(20, max(sizes.max(), 20) + 10, 10)
     fitting = caps[np.minimum(caps[:, None], sizes) @ lengths <= scored_tokens]
     return None if len(fitting) == len(caps) else int(fitting.max(initial=20))
 
 
 def _strategies(valset: ValSet, seed: int) -> dict[str, ValSet]:
-    """The other strategy only shows how well it would tell recipes apart, so a sample of its tokens is enough."""
+    """`valset` under the name of its own strategy, then under the other one."""
     variants = {name: valset.with_strategy(name) for name in STRATEGIES}
     same = [name for name, variant in variants.items() if np.array_equal(variant.scored, valset.scored)]
     sets = {same[-1] if same else "mixed": valset}
-    per_document = max(1, int(valset.scored.sum()) // (3 * len(valset)))
-    for name, variant in variants.items():
-        if name not in same and (counts := variant.scored_counts()).all():
-            steps = (np.random.default_rng(seed).random((len(valset), 1)) + np.arange(per_document)) / per_document
-            picked = (np.cumsum(counts) - counts)[:, None] + (steps * counts[:, None]).astype(np.int64)
-            scored = np.zeros_like(variant.scored)
-            scored[np.flatnonzero(variant.scored)[picked]] = True
-            sets[name] = replace(variant, scored=scored)
-    return sets
+    others = {name: variant for name, variant in variants.items() if name not in same and variant.scored_counts().all()}
+    return sets | {name: _thinned(variant, valset, seed) for name, variant in others.items()}
+
+
+def _thinned(other: ValSet, optimised: ValSet, seed: int) -> ValSet:
+    """Another strategy only shows how well it would tell recipes apart, so a third as many tokens are enough."""
+    per_document, counts = max(1, int(optimised.scored.sum()) // (3 * len(other))), other.scored_counts()
+    steps = (np.random.default_rng(seed).random((len(other), 1)) + np.arange(per_document)) / per_document
+    picked = (np.cumsum(counts) - counts)[:, None] + (steps * counts[:, None]).astype(np.int64)
+    scored = np.zeros_like(other.scored)
+    scored[np.flatnonzero(other.scored)[picked]] = True
+    return replace(other, scored=scored)

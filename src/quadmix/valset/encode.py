@@ -40,6 +40,7 @@ def encode(drawn: Drawn, tokenizer: Tokenizer, categories: Mapping[str, str], me
         **drawn.split._asdict(),
         item_id=np.array([item.id for item in drawn.items], dtype=object),
         options=np.fromiter(options, object),
+        solution=np.array([item.solution for item in drawn.items], dtype=object),
         held_out_ids=drawn.held_out_ids,
     )
 
@@ -99,7 +100,8 @@ def decode(valset: ValSet, tokenizer: Tokenizer) -> list[Item]:
         text = tokenizer.text(valset.tokens[start:end])
         context = tokenizer.text(valset.tokens[start : start + valset.answer[start:end].argmax()])
         item = pair(context, "", text[len(context) :])
-        items.append(item._replace(task=valset.tasks[valset.task[index]], id=valset.item_id[index]))
+        task, name, solution = valset.tasks[valset.task[index]], valset.item_id[index], valset.solution[index]
+        items.append(item._replace(task=task, id=name, solution=solution))
     return items
 
 

@@ -29,6 +29,7 @@ class Item(NamedTuple):
     assistant_turn: bool = False
     source: str = ""  # the whole item, then each text field of its row, with U+001F between them
     wrong: tuple[tuple[str, str], ...] = ()  # the context and continuation of each wrong option
+    solution: str = ""  # how the answer is reached, where the row gives that apart from the answer
 
 
 # Those of a row's columns that it has are joined, a line each, in this order.

@@ -30,6 +30,7 @@ _LABELS = (
 )
 OPTION_LISTS = ("choices", "options", "context_options", "endings", "candidates", "alternatives", "answer_choices")
 WRONG_LISTS = ("distractors", "incorrect_answers", "wrong_answers")
+SOLUTIONS = ("chain_of_thought", "cot_content", "solution", "rationale", "explanation", "exp", "long_answer")
 _CHATS = ("conversations", "messages")
 # Columns in a series, such as A and B or option_1 and option_2, by what their names start with.
 _OPTION_SERIES = ("", "option", "opt", "op", "choice", "answer", "ans", "mc_answer", "sol", "ending", "alternative")
@@ -181,6 +182,14 @@ class Layout:
                     key = options.column, name, gold.is_number(label)
                     fitting.setdefault(key, set(found)).intersection_update(found)
         return fitting
+
+
+def worked_solution(row: Row, item: str) -> str:
+    """The row's reasoning, unless it is part of the `item`'s text already."""
+    for name in SOLUTIONS:
+        if isinstance(text := row.get(name), str) and text.strip() not in item:
+            return text.strip()
+    return ""
 
 
 def _is_standard(row: Row) -> bool:

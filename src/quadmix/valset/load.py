@@ -148,5 +148,6 @@ def join(sets: list[ValSet]) -> ValSet:
         **split._asdict(),
         item_id=np.concatenate(ids),
         options=joined("options"),
+        solution=joined("solution"),
         protected=protected,
     )

@@ -26,7 +26,7 @@ _SCHEMA = pa.schema(
     dict.fromkeys(("id", "task", "category", "context", "delimiter", "continuation"), pa.string())
     | {"held_out": pa.bool_(), "excluded": pa.bool_(), "passage_id": pa.string()}
     | {"option_texts": pa.list_(pa.struct({"context": pa.string(), "continuation": pa.string()}))}
-    | {"protected": pa.list_(pa.string())}
+    | {"solution": pa.string(), "protected": pa.list_(pa.string())}
 )
 
 
@@ -45,6 +45,7 @@ def write_parquet(valset: ValSet, path: Path) -> None:
         "excluded": valset.excluded,
         "passage_id": [f"{passage:016x}" for passage in valset.passage.tolist()],
         "option_texts": list(map(shorten, valset.options)),
+        "solution": valset.solution,
         "protected": [share.tolist() for share in protected],
     }
     with pq.ParquetWriter(path, _SCHEMA, compression="zstd") as writer:
@@ -77,6 +78,7 @@ def read_parquet(path: Path, tokenizer: Tokenizer, name: str) -> ValSet:
     categories = {row["task"]: row["category"] for row in rows}
     options = (expand([tuple(option.values()) for option in row["option_texts"]]) for row in rows)
     valset = encode(drawn, tokenizer, categories, {"name": name, "source": str(path)})
+    valset = replace(valset, solution=np.array([row["solution"] for row in rows], dtype=object))
     return replace(valset, options=np.fromiter(options, object), protected=pack(parquet_texts(path)))
 
 

@@ -20,7 +20,7 @@ from quadmix.io import input_limits
 from quadmix.io.tables import FORMATS, open_table
 from quadmix.io.tables.rows import whole_characters
 from quadmix.valset.items import NAME_THE_COLUMNS, Extractor, Item, Row, RowError, extractor_for, filled
-from quadmix.valset.layouts import OPTION_LISTS, WRONG_LISTS, Layout
+from quadmix.valset.layouts import OPTION_LISTS, SOLUTIONS, WRONG_LISTS, Layout, worked_solution
 
 _TASK_COLUMNS = ("task", "task_label", "cluster")
 _LIST_COLUMNS = ("choices", "options", "context_options", "conversations", "messages")
@@ -30,9 +30,7 @@ _DESCRIBING = {
     *("id", "idx", "uid", "uuid", "hash", "task_id", "question_id", "source_id", "passage_id", "tool_call_id"),
     *("delimiter", "continuation_delimiter", "held_out", "loss_strategy"),
 }
-_EXPLAINING = frozenset(
-    ("explanation", "exp", "rationale", "chain_of_thought", "cot_content", "test", "question_concat", "ctx_a", "ctx_b")
-)
+_EXPLAINING = frozenset((*SOLUTIONS, "test", "question_concat", "ctx_a", "ctx_b"))
 _LONG_TEXT = 60  # characters
 _SIDES = {"true": True, "1": True, "false": False, "0": False, "none": None, "": None}
 
@@ -70,10 +68,11 @@ def read_items(
                 unread.check(given, found[0])
             for turn, item in enumerate(found):
                 name = f"{label}/{number}.{turn + 1}" if turn else f"{label}/{number}"
-                context, continuation, own_passage, _, _, _, is_turn, _, wrong = item
+                context, continuation, own_passage, _, _, _, is_turn, _, wrong, _ = item
                 input_limits.check_size(len(whole := context + continuation))
                 source = "\x1f".join([whole, *[field for field in fields if field != whole]]) if sources else ""
-                yield Item(context, continuation, passage or own_passage, label, name, side, is_turn, source, wrong)
+                group, solution = passage or own_passage, worked_solution(row, whole)
+                yield Item(context, continuation, group, label, name, side, is_turn, source, wrong, solution)
     except RowError as error:
         where = f", row {number}" if number else ""
         raise QuadmixError(f"{file}{where}: {error}. {error.remedy}.") from None

@@ -22,15 +22,18 @@ VERSION = 2
 MARK = "quadmix_valset"  # the key of our metadata, in every format that a set is written in
 _PLAIN = ("tokens", "offsets", "task", "held_out", "passage")
 _MASKS = ("scored", "answer")
-EXTRAS = ("excluded", "options", "held_out_ids", "protected")  # since version 2; the last may be absent
+EXTRAS = ("excluded", "options", "held_out_ids", "solution", "protected")  # since version 2; the last two may be absent
 
 
 def packed_extras(valset: ValSet) -> dict[str, bytes]:
-    return {
+    extras = {
         "excluded": pack([np.flatnonzero(valset.excluded).tolist()]),
         "options": pack(map(shorten, valset.options)),
         "held_out_ids": pack([valset.held_out_ids]),
-    } | ({} if valset.protected is None else {"protected": valset.protected})
+        "solution": pack(valset.solution) if any(valset.solution) else None,
+        "protected": valset.protected,
+    }
+    return {name: packed for name, packed in extras.items() if packed is not None}
 
 
 def with_extras(valset: ValSet, version: int, packed: Mapping[str, bytes], path: Path) -> ValSet:
@@ -42,6 +45,7 @@ def with_extras(valset: ValSet, version: int, packed: Mapping[str, bytes], path:
         excluded=np.isin(np.arange(len(valset)), excluded),
         options=np.fromiter(map(expand, unpack(packed["options"], path)), object, len(valset)),
         held_out_ids=held_out_ids,
+        solution=np.fromiter(unpack(packed["solution"], path), object) if "solution" in packed else valset.solution,
         protected=packed.get("protected"),
     )
 

@@ -16,7 +16,7 @@ from quadmix.errors import QuadmixError
 from quadmix.valset.packing import unpack
 
 STRATEGIES = ("continuation", "whole")
-_PER_DOCUMENT = ("task", "held_out", "passage", "item_id", "excluded", "options")
+_PER_DOCUMENT = ("task", "held_out", "passage", "item_id", "excluded", "options", "solution")
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class ValSet:
     excluded: NDArray[np.bool_] = None  # type: ignore[assignment]
     # [documents], each option's uncut (context, continuation), the right one first; () without wrong options
     options: NDArray[np.object_] = None  # type: ignore[assignment]
+    solution: NDArray[np.object_] = None  # type: ignore[assignment]  # [documents], the worked solution, or ""
     # These two describe the whole source, before any cap. Without them, the documents are all that is known of it.
     protected: bytes | None = None  # the text of every row, packed
     held_out_ids: list[str] | None = None
@@ -55,6 +56,8 @@ class ValSet:
             object.__setattr__(self, "excluded", np.zeros(len(self), dtype=bool))
         if self.options is None:
             object.__setattr__(self, "options", np.fromiter([()] * len(self), object))
+        if self.solution is None:
+            object.__setattr__(self, "solution", np.full(len(self), "", dtype=object))
 
     def __len__(self) -> int:
         return len(self.task)
