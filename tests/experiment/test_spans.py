@@ -1,7 +1,9 @@
 """What a run scores of each task by default."""
 
 import json
+import re
 from dataclasses import replace
+from functools import cache
 from random import Random
 
 import numpy as np
@@ -12,14 +14,22 @@ from quadmix.config.commands import RunConfig
 from quadmix.experiment.plan import scale_for
 from quadmix.experiment.spans import choose_spans
 from quadmix.experiment.target import load_target
+from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.load import load_valset
 
 WORDS = [a + b for a in ("sun", "rain", "fire", "snow", "sea", "moon") for b in ("", "light", "fall", "bird", "wood")]
 INSTRUCTION = "Read this and decide what holds.\nPassage:"
 
 
+@cache
+def vocabulary():
+    """Words of one token each."""
+    texts = (load_tokenizer().text(np.array([token])) for token in range(2000, 5000))
+    return [text[1:] for text in texts if re.fullmatch(" [a-z]{4,}", text)]
+
+
 def words(seed, count=12):
-    return " ".join(Random(seed).choices(WORDS, k=count))
+    return " ".join(Random(str(seed)).choices(vocabulary(), k=count))
 
 
 def rows(answer, count=60, length=12, **more):
@@ -80,11 +90,13 @@ def test_a_context_is_scored_without_its_template_in_both_parts(write, tokenizer
     assert len(texts) == 60 and list(target.strategies) == ["auto", "continuation"]
     for name, text in texts.items():
         own = words(int(name.removeprefix("mine/")) - 1)
-        assert text.strip() in own and len(text) > 0.7 * len(own)
+        assert text.strip() == own
 
 
 def test_a_passage_with_many_questions_is_no_template(write, tokenizer):
-    items = [{"passage": words(n % 4, 30), "question": words(-n - 1, 4), "answer": yes_or_no(n // 4)} for n in range(40)]
+    items = [
+        {"passage": words(n % 4, 30), "question": words(-n - 1, 4), "answer": yes_or_no(n // 4)} for n in range(40)
+    ]
     tokens, mask = choose_spans(load_valset(write(items))).documents["mine/1"]
     assert words(0, 30)[10:] in tokenizer.text(tokens[mask])
 
@@ -102,7 +114,7 @@ def test_a_worked_solution_is_scored_where_a_row_has_one(write, tokenizer, answe
 @pytest.mark.parametrize("form", ["valset", "pt", "parquet"])
 def test_a_built_set_keeps_its_mask_and_its_solutions(write, tmp_path, form):
     source = load_valset(path := write(rows(str, rationale="Count them.")))
-    quadmix.build_valset(path, output=tmp_path / "built", format=form)
+    quadmix.build_valset(path, output_dir=tmp_path / "built", format=form)
     built = load_valset(next((tmp_path / "built").glob(f"*.{form}")))
     assert np.array_equal(built.scored, source.scored) and set(built.solution) == {"Count them."}
 

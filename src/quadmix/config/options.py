@@ -200,7 +200,10 @@ class TargetCap(Options, topic="Target"):
 
 class TargetScoring(TargetCap, topic="Target"):
     strategy: str | None = option(
-        None, "The tokens that are scored, if not the set's own.", "SPAN", choices=("continuation", "whole")
+        None,
+        "The tokens that are scored, if not the set's own. Without it, a run scores tasks of labels on their context.",
+        "SPAN",
+        choices=("continuation", "whole"),
     )
     block_size: Annotated[int, Meta(ge=2)] = option(defaults.BLOCK_SIZE, "The most tokens in an item.", "N")
 

@@ -93,6 +93,7 @@ def _run_details(result: results.RunResult) -> Parts:
     )
     shares = [(name, f"{row.share_before:.1%}", f"{row.share_after:.1%}") for name, row in result.domains.items()]
     yield _table("Share of tokens", ("Domain", "Corpus", "Dataset"), shares)
+    yield from _spans(result.val_set)
     yield "Spread across recipes / noise across seeds (near 1 tells nothing apart):"
     for strategy, row in search["signal_and_noise"].items():
         yield f"  {strategy:<13}{row['spread']:.3f} / {row['noise']:.3f} = {_figure(row['ratio'], '.1f')}"
@@ -109,10 +110,17 @@ def _run_details(result: results.RunResult) -> Parts:
     yield from (f"Recipe:  {result.recipe}", f"Report:  {result.report}")
 
 
+def _spans(valset: dict[str, Any]) -> Parts:
+    if valset["strategy"] == "auto":
+        rows = [(task, span) for task, span in valset["spans"].items() if span not in ("answer", "text")]
+        yield from _first_rows("Not scored on the answer alone", ("Task", "Scored on"), rows)
+
+
 def _dry_run(result: results.RunResult) -> Parts:
     plan, valset, cost = result.plan, result.val_set, result.estimate
     yield f"Output:   {format_size(plan['tokens'])} of {format_size(result.corpus['tokens'])} tokens"
     yield f"Target:   {valset['name']}, {valset['search_documents']:,} items, {valset['held_out_documents']:,} held out"
+    yield from _spans(valset)
     yield (
         f"Search:   {plan['method']}, {plan['proxies']} {plan['search_proxy']} proxies of "
         f"{format_size(plan['proxy_tokens'])} tokens, from {plan['pool_share']:.3g} of the corpus"
