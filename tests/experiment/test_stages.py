@@ -4,11 +4,13 @@ import json
 import os
 import shutil
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from benchmarks.studies.planted import write_planted
+from quadmix.base.names import as_list
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import SavedCommand
 from quadmix.corpus.describe import describe_corpus
@@ -115,3 +117,21 @@ def test_the_report_sorts_the_corpus_again_only_if_its_census_was_deleted(run, m
     shutil.rmtree(folder.path / "steps")
     pipeline.run_stages(run, SAVED)
     assert json.loads((folder.path / "report.json").read_text()) == evidence and not folder.scratch.exists()
+
+
+def test_the_result_and_the_report_name_each_tasks_span(run, tmp_path):
+    rows = [json.loads(line) for line in Path(as_list(run.config.val_set)[0]).read_text().splitlines()]
+    rows = [
+        row | {"continuation": "yes" if n % 4 < 2 else "no"} if row["task"] == "a" else row
+        for n, row in enumerate(rows)
+    ]
+    (tmp_path / "labels.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    config, runner = replace(run.config, val_set=tmp_path / "labels.jsonl"), run.runner
+    result = pipeline.run_stages(
+        prepare(runner.index.spec, config, runner.folder, runner.executor, runner.engine), SAVED
+    )
+    assert (result.val_set["strategy"], result.val_set["spans"]) == ("auto", {"a": "context", "b": "answer"})
+    assert list(result.search["signal_and_noise"]) == ["auto", "continuation"]
+    page = Path(result.report).read_text(encoding="utf-8")
+    assert page.count("scored on the context") == page.count("scored on the answer") == 1
+    assert "Not scored on the answer alone" in result._repr_html_()
