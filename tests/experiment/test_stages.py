@@ -134,4 +134,4 @@ def test_the_result_and_the_report_name_each_tasks_span(run, tmp_path):
     assert list(result.search["signal_and_noise"]) == ["auto", "continuation"]
     page = Path(result.report).read_text(encoding="utf-8")
     assert page.count("scored on the context") == page.count("scored on the answer") == 1
-    assert "Not scored on the answer alone" in result._repr_html_()
+    assert "Chosen spans" in result._repr_html_()

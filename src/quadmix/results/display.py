@@ -113,7 +113,7 @@ def _run_details(result: results.RunResult) -> Parts:
 def _spans(valset: dict[str, Any]) -> Parts:
     if valset["strategy"] == "auto":
         rows = [(task, span) for task, span in valset["spans"].items() if span not in ("answer", "text")]
-        yield from _first_rows("Not scored on the answer alone", ("Task", "Scored on"), rows)
+        yield from _first_rows("Chosen spans", ("Task", "Scored on"), rows)
 
 
 def _dry_run(result: results.RunResult) -> Parts:
