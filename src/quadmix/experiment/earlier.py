@@ -40,8 +40,8 @@ class EarlierRun:
 
     def with_its_spans(self, config: RunConfig) -> RunConfig:
         """Version 1 scored labels like any answer, and on the same target it still does."""
-        before = RunConfig(**self.description["settings"]).val_set if self.description["quadmix_run"] == 1 else None
-        if config.strategy or before is None or _resolved(before) != _resolved(config.val_set):
+        same_target = _resolved(self.description["settings"]["val_set"]) == _resolved(config.val_set)
+        if config.strategy or self.description["quadmix_run"] > 1 or not same_target:
             return config
         return replace(config, strategy="whole" if self.result["val_set"]["strategy"] == "whole" else "continuation")
 
@@ -71,8 +71,8 @@ class EarlierRun:
         return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name in clean])
 
 
-def _resolved(sets: Names) -> list[Path]:
-    return [Path(name).expanduser().resolve() for name in as_list(sets)]
+def _resolved(sets: Names | None) -> list[Path]:
+    return [Path(name).expanduser().resolve() for name in as_list(sets or "core")]
 
 
 def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:

@@ -54,8 +54,8 @@ def prepare(
     scale = scale_for(config, engine.device)
     config = earlier.with_its_spans(config) if earlier else config
     target = load_target(config, scale)
-    carried = (earlier.targets, earlier.folder.path) if earlier else ((), None)
-    protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, *carried)
+    carried, kept_in = (earlier.targets, earlier.folder.path) if earlier else ((), None)
+    protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, carried, kept_in, corpus)
     avoid = protected.avoid if config.decontaminate else []
     index = index_corpus(corpus, executor, tokenizer=config.tokenizer, avoid=avoid, dedup=config.dedup)
     if earlier:

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from quadmix.tokenizer import Tokenizer, load_tokenizer
 from quadmix.valset.valset import ValSet, offsets_of
 
-Tokens, Mask = NDArray[np.unsignedinteger], NDArray[np.bool_]
+Tokens = NDArray[np.unsignedinteger]
+Mask = NDArray[np.bool_]
 
 _LABELLED_SHARE = 0.9  # of a task's items, from which its answers count as labels or as numbers
 _LABEL_PASSAGES = 4  # an answer that this many unrelated items have is a label
@@ -54,7 +55,8 @@ def given_spans(valset: ValSet) -> Spans:
 
 def choose_spans(valset: ValSet) -> Spans:
     """The default spans of an uncapped set that is scored on its continuations."""
-    tokenizer, names, documents = load_tokenizer(valset.metadata["tokenizer"]), given_spans(valset).names, {}
+    tokenizer, names = load_tokenizer(valset.metadata["tokenizer"]), given_spans(valset).names
+    documents: dict[str, tuple[Tokens, Mask]] = {}
     for task in [task for task, span in names.items() if span == "answer"]:
         items = valset.with_tasks([task])
         tokens, masks = (np.split(values, items.offsets[1:-1]) for values in (items.tokens, items.scored))
@@ -67,7 +69,7 @@ def choose_spans(valset: ValSet) -> Spans:
             names[task] = "context" if changed.any() else "answer"
         if len(solved := np.flatnonzero(items.solution != "")):
             encoded, offsets = tokenizer.encode(["\n" + text for text in items.solution[solved]])
-            for index, solution in zip(solved, np.split(encoded, offsets[1:-1]), strict=True):
+            for index, solution in zip(solved.tolist(), np.split(encoded, offsets[1:-1]), strict=True):
                 tokens[index] = np.concatenate([tokens[index], solution])
                 masks[index] = np.concatenate([masks[index], np.arange(len(solution)) > 0])
             names[task], changed[solved] = f"{names[task]} and solution", True
