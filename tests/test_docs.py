@@ -1,5 +1,6 @@
 """The README's and the docs' commands, on stand-ins for the user's files. Only their sizes are made smaller."""
 
+import json
 import re
 import shlex
 from pathlib import Path
@@ -84,12 +85,23 @@ def test_a_command_runs(workspace, line):
     assert printed(words).strip()
 
 
-@pytest.mark.parametrize("code", [code for code in blocks("python") if "quadmix.recipe" not in code])
+@pytest.mark.parametrize("code", [code for code in blocks("python") if not re.search("quadmix.recipe|_blend", code)])
 def test_a_python_example_runs(workspace, code, monkeypatch):
     monkeypatch.setattr(quadmix, "run", lambda *given, **options: run(*given, **options | SMALL), raising=False)
     names = {"quadmix": quadmix}
     exec(code, names)
     assert names["result"]
+
+
+def test_the_blend_example_reads_every_document(workspace, monkeypatch):
+    datasets = pytest.importorskip("datasets")
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_UPDATE_DOWNLOAD_COUNTS", False)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", workspace / "cache")
+    written = quadmix.sample("corpus", recipe="recipe.json", output="DATASET", by_domain=True)
+    names = {"json": json, "Path": Path, "datasets": datasets}
+    exec(next(code for code in blocks("python") if "_blend" in code), names)
+    assert len(names["mixed"]) == written.documents
 
 
 def test_links_between_pages_lead_somewhere():
