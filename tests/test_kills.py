@@ -13,12 +13,12 @@ BUSY = """
 import os, threading, time
 from quadmix import cli
 from quadmix.execution import local, open_executor
-def app():
+def execute(words):
     threading.Thread(target=time.sleep, args=[60]).start()
     local.run_model_job = lambda function, job: function(job)  # spares importing PyTorch
     with open_executor(1) as executor:
         list(executor.map_models(lambda _: (os.write(1, b"busy\\n"), time.sleep(60)), [0], "cpu"))
-cli.app = app
+cli.execute = execute
 cli.main()
 """
 

@@ -39,7 +39,9 @@ def texts(result):
 @pytest.mark.parametrize("repeats", [1, 3])
 def test_no_text_is_written_more_often_than_max_repeats(sample, format, repeats):
     result = sample(recipe=replace(EVERYTHING, floor=3), format=format, max_repeats=repeats)
-    assert set(texts(result).values()) == {repeats} and len(texts(result)) == 211
+    whole = texts(sample("whole", recipe=EVERYTHING))
+    assert set(texts(result).values()) == {repeats} and len(whole) == 211
+    assert Counter("".join(texts(result))) == Counter("".join(whole))  # nanochat's rows are pieces of the same texts
     assert result.duplicates == {"mode": "exact", "left_out": 59}
 
 

@@ -153,8 +153,8 @@ def test_a_dry_run_estimates_and_writes_nothing(options, tmp_path):
         ({"max_share": ["0.1"]}, "under 100%"),
         ({"method": "paper", "min_share": ["0.1"]}, "--method guided"),
         ({"num_samples_per_task": 1}, "too few"),
-        ({"proxies": 1}, "2 or more"),
-        ({"proxy": "huge"}, "not a proxy preset"),
+        ({"proxies": 1}, ">= 2"),
+        ({"proxy": "huge"}, "not a choice for --proxy"),
         ({"format": "xml"}, "xml"),
     ],
 )

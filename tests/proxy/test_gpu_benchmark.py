@@ -18,6 +18,6 @@ def test_the_gpu_benchmark_runs_on_a_cpu(monkeypatch):
 
 
 def test_the_gpu_benchmark_needs_none_of_the_products_other_packages():
-    absent = ["awkward", "gigatoken", "ijson", "lightgbm", "loky", "orjson", "pyarrow"]
+    absent = ["awkward", "gigatoken", "ijson", "lightgbm", "loky", "msgspec", "orjson", "platformdirs", "pyarrow"]
     code = f"import sys; sys.modules.update(dict.fromkeys({absent})); import benchmarks.gpu"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=Path(__file__).parents[2])

@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadmix.errors import QuadmixError
-from quadmix.valset.packing import unpack
 
 STRATEGIES = ("continuation", "whole")
 _PER_DOCUMENT = ("task", "held_out", "passage", "item_id", "excluded", "options", "solution")
@@ -122,6 +121,8 @@ class ValSet:
 
     def protected_texts(self) -> Iterator[str]:
         """What a corpus must not overlap: the source's rows if the set carries them, or else its own text."""
+        from quadmix.valset.packing import unpack  # scoring alone needs no Arrow
+
         return iter(self.texts()) if self.protected is None else unpack(self.protected, self.metadata["source"])
 
     def fingerprint(self) -> str:
