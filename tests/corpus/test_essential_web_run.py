@@ -25,5 +25,5 @@ def test_the_name_alone_is_a_whole_run(tmp_path, tokenizer):
     assert set(result["domains"]) == {"(missing)", *essential_web.DOMAINS}
     assert result["corpus"]["documents"] == 1600 and set(result["corpus"]["missing_scores"].values()) == {160}
     written = pq.read_table(result["dataset"])
-    assert written.column_names == ["id", "text", "eai_taxonomy", "quality_signals"]
+    assert written.column_names == ["id", "text", "eai_taxonomy", "quality_signals", "crawl"]
     assert len(tokenizer.encode(written["text"].to_pylist())[0]) == result["tokens"] > 0
