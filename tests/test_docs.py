@@ -58,6 +58,7 @@ def workspace(tmp_path_factory):
         "mine.jsonl": "text",
     }.items():
         save(folder / name, [{column: sentence(random, 30)} for _ in range(150)])
+    (folder / "quiz.csv").write_text("frage,a1,a2,a3,richtig\nWo liegt Lima?,Chile,Peru,Kuba,2\n")
     write_bundle(folder / "eval_bundle")
     columns = columns_of(describe_corpus(folder / "corpus", domain="source", quality=["edu_score"]))
     save_recipe(Recipe(("books", "web"), ("edu_score",), 1, 10, 0.1, 1, 0, columns=columns), folder / "recipe.json")

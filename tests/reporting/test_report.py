@@ -208,7 +208,8 @@ def test_weaknesses_of_a_run_are_stated(finished, moved):
     changes = {
         "search": finished["search"] | {"proxies": proxies},
         "verdict": finished["verdict"] | {"unseen_share": 0.25},
-        "val_set": finished["val_set"] | {"name": "mine+core"},
+        "val_set": finished["val_set"]
+        | {"name": "mine+core", "spans": finished["val_set"]["spans"] | {"mine": "answer"}},
     }
     page_after(moved, "result.json", **changes)
     gains = {"gains": [{"gain": -0.2, "low": -0.3, "high": -0.1}], "documents": 9}
