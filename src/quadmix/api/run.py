@@ -10,13 +10,12 @@ from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
-from quadmix.execution.device import choose_device
 from quadmix.experiment.earlier import EarlierRun
+from quadmix.experiment.engine import make_engine
 from quadmix.experiment.estimate import dry_run
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.pipeline import run_stages
 from quadmix.experiment.prepare import prepare
-from quadmix.experiment.trials import Engine
 from quadmix.results import RunResult
 
 # What belongs to one validation set does not carry over to another.
@@ -31,11 +30,11 @@ def run(config: RunConfig) -> RunResult:
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             corpus = without_bad_shards(corpus, executor)
-        device = choose_device(config.device, executor, bool(config.ray))
-        prepared = prepare(corpus, config, folder, executor, Engine(device))
+        prepared = prepare(corpus, config, folder, executor, engine := make_engine(config, executor))
         if config.dry_run:
             return dry_run(prepared)
         # The kind of device sets the default sizes, so both name it.
+        device = engine.device
         saved = SavedCommand([command_line("run", config, device=device)], to_yaml("run", config, device=device))
         return run_stages(prepared, saved)
 
@@ -53,11 +52,10 @@ def rescore(config: RescoreConfig) -> RunResult:
     changes = {name: getattr(config, name) for name in config.given - {"run"}}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in changes else {}
     before = {"dedup": "off"} | earlier.description["settings"]  # version 1 kept every copy
-    settings = RunConfig(**before | reset | changes)
+    settings = RunConfig(**before | reset | changes | {"device": config.device})
     with open_executor(config.workers, config.ray) as executor:
-        device = choose_device(config.device, executor, bool(config.ray))
-        corpus = CorpusSpec.from_json(earlier.description["corpus"])
-        prepared = prepare(corpus, settings, folder, executor, Engine(device), earlier)
+        corpus, engine = CorpusSpec.from_json(earlier.description["corpus"]), make_engine(settings, executor)
+        prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.device
         lines = [*earlier.commands, command_line("rescore", config, device=device)]
         saved = SavedCommand(lines, to_yaml("rescore", config, config.given, device=device))
         return run_stages(prepared, saved)
