@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
+from quadmix.config.named_values import named_values
 from quadmix.errors import QuadmixError
-from quadmix.search.limits import ShareLimits, named_values
+from quadmix.search.limits import ShareLimits
 
 NAMES = ["web", "lang=en", "Books"]
 

@@ -9,6 +9,7 @@ from quadmix.base.arrays import Floats
 from quadmix.base.messages import first_few
 from quadmix.config.commands import FitConfig
 from quadmix.config.model import command
+from quadmix.config.named_values import parse_task_weights
 from quadmix.errors import QuadmixError
 from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.folder import write_fit
@@ -17,7 +18,7 @@ from quadmix.mixtures.optimum import best_mixture
 from quadmix.mixtures.summary import cautions, summarise
 from quadmix.mixtures.tables import Runs, read_candidates, read_runs
 from quadmix.results import FitResult
-from quadmix.search.limits import ShareLimits, named_values
+from quadmix.search.limits import ShareLimits
 
 
 @command(FitConfig)
@@ -33,7 +34,7 @@ def fit(config: FitConfig) -> FitResult:
     runs = read_runs(Path(str(config.mixtures)), Path(str(config.losses)), notes)
     candidates = None if predict is None else read_candidates(Path(str(predict)), runs, notes)
     limits = _hold_unvaried(ShareLimits.parse(config.min_share, config.max_share, runs.domains), runs, notes)
-    weights = named_values(config.task_weight, runs.tasks, 1.0, "--task-weight")
+    weights = parse_task_weights(config.task_weight, runs.tasks)
     if not weights.any():
         raise QuadmixError("--task-weight gives every loss a weight of 0. Give at least one a positive weight.")
     weights /= weights.sum()

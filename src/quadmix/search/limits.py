@@ -1,52 +1,16 @@
-"""The user's limits on each domain's share of the tokens, and options that give a number to each name."""
+"""The user's limits on each domain's share of the tokens."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from quadmix.base.arrays import Floats
-from quadmix.base.names import folded
+from quadmix.config.named_values import named_values
 from quadmix.config.options import NamedValues
 from quadmix.errors import QuadmixError
 
 _SLACK = 1e-9  # rounding in a sum of shares
-
-
-def named_values(given: NamedValues | None, names: Sequence[str], default: float, option: str) -> Floats:
-    """One number for each name, from `NAME=VALUE` items. A bare `VALUE` is for every name without its own."""
-    pairs: list[tuple[str | None, object]]
-    if isinstance(given, Mapping):
-        pairs = [(str(name), value) for name, value in given.items()]
-    else:
-        items = [] if given is None else [given] if isinstance(given, str | int | float) else given
-        parts = (str(item).rpartition("=") for item in items)
-        pairs = [(name if equals else None, value) for name, equals, value in parts]
-    values = np.full(len(names), default, dtype=np.float64)
-    for name, value in sorted(pairs, key=lambda pair: pair[0] is not None):
-        values[slice(None) if name is None else _index_of(name, names, option)] = _number(value, option)
-    return values
-
-
-def _index_of(name: str, names: Sequence[str], option: str) -> int:
-    found = [i for i, known in enumerate(names) if known == name] or [
-        i for i, known in enumerate(names) if folded(known) == folded(name)
-    ]
-    if len(found) != 1:
-        raise QuadmixError(f"{option} names {name!r}, which is not known. Use one of: {', '.join(names)}.")
-    return found[0]
-
-
-def _number(value: object, option: str) -> float:
-    text = str(value).strip()
-    try:
-        number = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
-    except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        raise QuadmixError(f"{option} cannot use {text!r}. Give NAME=VALUE or VALUE, such as 0.1 or 10%, not below 0.")
-    return number
 
 
 @dataclass(frozen=True)

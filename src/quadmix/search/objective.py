@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from quadmix.base.arrays import Floats
+from quadmix.config.named_values import parse_task_weights
+from quadmix.config.options import NamedValues
 from quadmix.errors import QuadmixError
-from quadmix.search.limits import NamedValues, named_values
 from quadmix.valset.valset import ValSet
 
 
@@ -19,7 +20,7 @@ class Objective:
 
     @classmethod
     def parse(cls, mean: str, task_weight: NamedValues | None, valset: ValSet) -> "Objective":
-        return cls(mean, named_values(task_weight, valset.tasks, 1.0, "--task-weight"))
+        return cls(mean, parse_task_weights(task_weight, valset.tasks))
 
     def task_weights(self, valset: ValSet) -> Floats:
         """[tasks], with sum 1. A task without documents has none."""
