@@ -50,9 +50,30 @@ def test_a_start_that_does_not_fit_is_refused(base, tmp_path):
 
 
 def test_the_key_follows_the_starting_weights_and_is_as_stored_without_them(base, tmp_path):
-    stored = make_dataclass("Stored", ["preset", "shape", "training", "tokens"])("test", SHAPE, SPEC.training, 2000)
+    training = make_dataclass("Training", ["learning_rate", "min_batch_tokens", "negatives", "prior"])(
+        1e-2, 64, None, True
+    )
+    stored = make_dataclass("Stored", ["preset", "shape", "training", "tokens"])("test", SHAPE, training, 2000)
     assert fingerprint(SPEC.key) == fingerprint(stored)
     LlamaBackend().train(replace(SPEC, tokens=100), DATA, 0, tmp_path / "other", "cpu")
     starts = base[0], shutil.copytree(base[0], tmp_path / "moved"), tmp_path / "other"
     first, moved, other = (fingerprint(replace(SPEC, start=start).key) for start in starts)
     assert first == moved and len({first, other, fingerprint(SPEC.key)}) == 3
+
+
+def test_a_base_at_a_constant_rate_hands_its_optimiser_state_to_a_branch(base, tmp_path):
+    constant = replace(SPEC, training=replace(SPEC.training, decay=False), tokens=500)
+    LlamaBackend().train(constant, DATA, 0, tmp_path / "base", "cpu")
+    state = tmp_path / "base" / "optimiser.safetensors"
+    saved, branch = (
+        state.read_bytes(),
+        replace(constant, training=replace(SPEC.training, warm_up=0), start=state.parent),
+    )
+    kept = LlamaBackend().train(branch, DATA, 1, tmp_path / "kept", "cpu").losses
+    assert state.read_bytes() == saved and not (tmp_path / "kept" / state.name).exists()
+    assert (
+        len({fingerprint(replace(each, start=None).key) for each in (constant, branch, replace(SPEC, tokens=500))}) == 3
+    )
+    state.unlink()
+    fresh = LlamaBackend().train(branch, DATA, 1, tmp_path / "fresh", "cpu").losses
+    assert kept[0] == fresh[0] and kept[1] != fresh[1]

@@ -6,12 +6,14 @@ import torch
 
 from benchmarks.plain import proxy as plain
 from quadmix.config.presets import PRESETS, Shape, Training
+from quadmix.errors import QuadmixError
 from quadmix.proxy import arithmetic, negatives
 from quadmix.proxy import train as trainer
-from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
+from quadmix.proxy.checkpoint import load_checkpoint, load_optimiser_state, save_checkpoint
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
+from quadmix.proxy.optimiser import learning_rate
 
 SHAPE = Shape(layers=2, width=32, heads=2, mlp_width=48, context=40, vocabulary=600)
 EXACT = Training(learning_rate=3e-3, min_batch_tokens=320, negatives=None)
@@ -32,7 +34,7 @@ def test_exact_training_follows_the_eager_baseline(tmp_path, monkeypatch, pass_t
     rows = zipf_rows(80)
     save_checkpoint(Llama(SHAPE, seed=3), tmp_path, "any")
     reference = plain.load(tmp_path)
-    rates = [EXACT.learning_rate * trainer.learning_rate_factor(step, 10) for step in range(10)]
+    rates = [learning_rate(EXACT, step, 10) for step in range(10)]
     expected = plain.eager_training(reference, np.split(rows, 10), rates)
 
     model, losses = trainer.train(rows, SHAPE, EXACT, seed=3, dtype=torch.float32)
@@ -43,10 +45,36 @@ def test_exact_training_follows_the_eager_baseline(tmp_path, monkeypatch, pass_t
 
 
 def test_the_schedule_warms_up_for_four_percent_and_never_stalls():
-    factors = [trainer.learning_rate_factor(step, 100) for step in range(100)]
+    factors = [learning_rate(Training(1.0), step, 100) for step in range(100)]
     assert factors[:4] == [0.25, 0.5, 0.75, 1.0]
     assert 0 < factors[-1] < 0.02
-    assert trainer.learning_rate_factor(0, 1) == 1
+    assert learning_rate(Training(1.0), 0, 1) == 1
+    assert [learning_rate(Training(1.0, warm_up=0.5, decay=False), step, 4) for step in range(4)] == [0.5, 1, 1, 1]
+    assert [learning_rate(Training(1.0, warm_up=0), step, 4) for step in range(4)] == [1, 0.75, 0.5, 0.25]
+
+
+@pytest.mark.parametrize("tied", [True, False])
+def test_training_on_from_a_checkpoint_and_its_state_equals_one_run(tmp_path, tied):
+    rows, shape, training = zipf_rows(64), replace(SHAPE, tied=tied), replace(EXACT, warm_up=0, decay=False)
+    whole, _ = trainer.train(rows, shape, training, 0, dtype=torch.float32)
+    first, _ = trainer.train(rows[:32], shape, training, 0, dtype=torch.float32, state=(state := {}))
+    save_checkpoint(first, tmp_path, "any", state)
+    start = load_checkpoint(tmp_path)
+    state = load_optimiser_state(tmp_path, start)
+    second, _ = trainer.train(rows[32:], shape, training, 0, dtype=torch.float32, start=start, state=state)
+    torch.testing.assert_close(second.state_dict(), whole.state_dict())
+    with pytest.raises(QuadmixError, match="does not fit"):
+        load_optimiser_state(tmp_path, Llama(replace(shape, layers=1)))
+
+
+@pytest.mark.parametrize("negatives", [None, 64])
+def test_frozen_weights_stay_and_the_rest_learn(negatives):
+    model = Llama(replace(SHAPE, tied=False))
+    frozen = [model.embedding, model.head, *model.blocks[0].parameters()]
+    before = [weight.requires_grad_(False).clone() for weight in frozen]
+    rows = np.tile(zipf_rows(8), (10, 1))
+    losses = trainer.train_network(trainer.llama_network(model), rows, replace(EXACT, negatives=negatives), 0)
+    assert all(map(torch.equal, before, frozen)) and losses[-1] < losses[0] - 0.03
 
 
 def test_a_proxy_with_a_prior_starts_as_the_unigram_model():
@@ -133,7 +161,7 @@ def test_a_pass_never_reads_a_value_from_the_device(monkeypatch, sampled, dtype)
     gradients, targets = [parameter.grad for parameter in model.parameters()], rows[:, 1:].ravel()
     draw = NegativeSampler(np.ones(600), 64, 0).draw(targets) if sampled else [targets[None]]
     arrays = (torch.from_numpy(array).to("meta") for array in (rows[:, :-1], *draw))
-    trainer.add_gradients(model, model.turns(40), dtype, torch.zeros((), device="meta"), 0.1, *arrays)
+    trainer.add_gradients(trainer.llama_network(model), dtype, torch.zeros((), device="meta"), 0.1, *arrays)
     assert all(parameter.grad is kept for parameter, kept in zip(model.parameters(), gradients, strict=True))
 
 

@@ -35,6 +35,8 @@ class Training:
     min_batch_tokens: int = 2048  # long runs take larger batches
     negatives: int | None = 1024  # tokens that the sampled softmax draws per pass; None is the exact softmax
     prior: bool = False  # start as the unigram model of the training data; it needs an untied head
+    warm_up: float = 0.04  # the share of the steps; a branch from a shared base has none
+    decay: bool = True  # in a line to zero; if not, the rate stays and the checkpoint keeps the optimiser's state
 
 
 PRESETS = {

@@ -4,7 +4,7 @@
 """
 
 import hashlib
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -21,6 +21,9 @@ from quadmix.io.storage import to_json
 from quadmix.proxy.stream import draw_stream
 from quadmix.tokenizer import load_tokenizer
 
+# These join a key only where they differ from their defaults, so that the proxies of stored runs keep their keys.
+_OPTIONAL_TRAINING = ("warm_up", "decay")
+
 
 @dataclass(frozen=True)
 class ProxySpec:
@@ -28,10 +31,12 @@ class ProxySpec:
     shape: Shape
     training: Training
     tokens: int
-    start: Path | None = None  # the folder of a checkpoint to continue from
+    start: Path | None = None  # the folder of a checkpoint to continue from, with its optimiser's state if it has one
 
     def to_json(self) -> dict[str, Any]:
-        return {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+        given = {field.name: value for field in fields(self) if (value := getattr(self, field.name)) is not None}
+        unset = [name for name in _OPTIONAL_TRAINING if getattr(self.training, name) == getattr(Training, name)]
+        return given | {"training": {name: value for name, value in asdict(self.training).items() if name not in unset}}
 
     @cached_property
     def _start_digest(self) -> dict[str, list[str]]:
@@ -73,17 +78,18 @@ class LlamaBackend:
     key: tuple[str, ...] = ()
 
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
-        from quadmix.proxy.checkpoint import load_start, save_checkpoint
+        from quadmix.proxy.checkpoint import load_optimiser_state, load_start, save_checkpoint
         from quadmix.proxy.train import train
 
         start = None if spec.start is None else load_start(spec.start, spec.shape, data.tokenizer)
+        state = load_optimiser_state(spec.start, start) if spec.start and start else {}
         pool, end_of_text = data.pool, load_tokenizer(data.tokenizer).end_of_text
         sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
         stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
-        model, losses = train(stream, spec.shape, spec.training, seed, device, start=start)
+        model, losses = train(stream, spec.shape, spec.training, seed, device, start=start, state=state)
         last, uniform_loss = losses[-1 - len(losses) // 10 :], np.log(spec.shape.vocabulary)
         if not (diverged := bool(not np.isfinite(losses).all() or last.mean() > 2 * uniform_loss)):
-            save_checkpoint(model, folder, data.tokenizer)
+            save_checkpoint(model, folder, data.tokenizer, None if spec.training.decay else state)
         return Trained(losses, diverged)
 
     def estimate_seconds(self, spec: ProxySpec, device: str) -> float:

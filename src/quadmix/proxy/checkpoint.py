@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
+from torch import Tensor
 
 from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
@@ -14,6 +14,7 @@ from quadmix.io.storage import atomic, read_json, write_json
 from quadmix.proxy.model import Llama
 from quadmix.tokenizer import load_tokenizer
 
+_OPTIMISER = "optimiser.safetensors"  # under the trainer's own names
 _CONFIG_KEYS = {
     "layers": "num_hidden_layers",
     "width": "hidden_size",
@@ -44,14 +45,18 @@ def _llama_names(shape: Shape) -> dict[str, str]:
     return names if shape.tied else names | {"head": "lm_head.weight"}
 
 
-def _reorder(name: str, weight: torch.Tensor, split: tuple[int, int, int]) -> torch.Tensor:
+def _reorder(name: str, weight: Tensor, split: tuple[int, int, int]) -> Tensor:
     """Llama's RoPE pairs row i of a head with row i + half; ours pairs neighbours."""
     if not name.endswith(("query", "key")):
         return weight
     return weight.unflatten(0, split).transpose(1, 2).flatten(0, 2)
 
 
-def save_checkpoint(model: Llama, folder: Path, tokenizer: str) -> None:
+def save_checkpoint(model: Llama, folder: Path, tokenizer: str, optimiser: dict[str, Tensor] | None = None) -> None:
+    (folder / _OPTIMISER).unlink(missing_ok=True)
+    if optimiser:
+        with atomic(folder / _OPTIMISER) as partial:
+            save_file({name: tensor.cpu() for name, tensor in optimiser.items()}, partial)
     shape, state = model.shape, model.state_dict()
     weights = {name: _reorder(own, state[own], (shape.heads, -1, 2)) for own, name in _llama_names(shape).items()}
     with atomic(folder / "model.safetensors") as partial:
@@ -114,3 +119,18 @@ def load_start(folder: Path, shape: Shape, tokenizer: str) -> Llama:
         raise QuadmixError(f"{folder} was trained with the tokenizer {own}, not {tokenizer}. Give that to --tokenizer.")
     model.shape = shape
     return model
+
+
+def load_optimiser_state(folder: Path, model: Llama) -> dict[str, Tensor]:
+    """The state that was saved with `model`. It is empty if there is none."""
+    if not (path := folder / _OPTIMISER).is_file():
+        return {}
+    remedy = "Delete it to start with a fresh optimiser."
+    try:
+        state = load_file(path)
+    except SafetensorError as error:
+        raise QuadmixError(f"{path} is damaged ({error}). {remedy}") from error
+    shapes = {f"{name}.{kind}": each.shape for name, each in model.named_parameters() for kind in ("mean", "square")}
+    if shapes != {name: tensor.shape for name, tensor in state.items() if not name.endswith("step")}:
+        raise QuadmixError(f"{path} does not fit the model beside it. {remedy}")
+    return state

@@ -85,15 +85,16 @@ def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: T
 
 
 def softmax_gradients(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, scale: float, weight_gradient: Tensor
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, scale: float, weight_gradient: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     """Summed cross-entropy, and the gradient of `scale` × that for `hidden` [groups, rows, width].
 
     Each group has classes of its own in `weight` [groups, classes, width], whose gradient is added to
-    `weight_gradient`. Both gradients come from the tile that gave the loss, so no logits are kept for a backward pass.
+    `weight_gradient`, unless they are frozen. Both gradients come from the tile that gave the loss, so no logits are
+    kept for a backward pass.
     """
     weight, bias = weight.type_as(hidden), None if bias is None else bias.type_as(hidden)[:, None]
-    loss, hidden_gradients = weight_gradient.new_zeros(()), []
+    loss, hidden_gradients = hidden.new_zeros((), dtype=torch.float32), []
     rows = _TRAINING_TILE_ROWS["cpu" if hidden.is_cpu else "cuda"]
     groups = torch.arange(len(hidden), device=hidden.device)[:, None]
     buffer = hidden.new_empty(len(hidden), min(rows, hidden.shape[1]), weight.shape[1])
@@ -107,6 +108,8 @@ def softmax_gradients(
         # Not `scatter_`, which copies a bf16 tile to fp32 and back.
         errors[groups, torch.arange(block.shape[1], device=block.device), wanted[..., 0]] = right[..., 0] - 1
         hidden_gradients.append(errors @ weight)
+        if weight_gradient is None:
+            continue
         if errors.dtype == weight_gradient.dtype:
             weight_gradient.baddbmm_(errors.mT, block, alpha=scale)
         else:  # bf16 products, summed in fp32; as a batch of one, `errors` would be copied
@@ -121,13 +124,15 @@ def sampled_gradients(
     classes: Tensor,
     stands_for: Tensor,
     scale: float,
-    weight_gradient: Tensor,
+    weight_gradient: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     """An estimate of `softmax_gradients` over all of `weight` [vocabulary, width], from each group's `classes`.
 
     A class counts in the softmax's denominator as often as it `stands_for`, which makes the denominator unbiased.
     """
     rows = torch.nn.functional.embedding(classes, weight)
+    if weight_gradient is None:
+        return softmax_gradients(hidden, rows, stands_for.log(), targets, scale, None)
     partial = torch.zeros_like(rows)
     loss, hidden_gradient = softmax_gradients(hidden, rows, stands_for.log(), targets, scale, partial)
 
