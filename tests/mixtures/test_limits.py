@@ -27,7 +27,7 @@ def test_named_values(given, expected):
 @pytest.mark.parametrize(
     ("low", "high", "capacity", "cause"),
     [
-        (["code=0.1"], [], None, "web, lang=en, Books"),
+        (["code=0.1"], [], None, "'web', 'lang=en', 'Books'"),
         (["web=-1"], [], None, "cannot use '-1'"),
         (["web=nan"], [], None, "cannot use 'nan'"),
         (["web"], [], None, "NAME=VALUE"),
