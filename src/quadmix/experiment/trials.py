@@ -7,7 +7,7 @@ losses. A diverged proxy is not tried again: at a lower learning rate, its loss 
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +21,7 @@ from quadmix.errors import QuadmixError
 from quadmix.evaluate.evaluator import Evaluator, LossEvaluator
 from quadmix.execution import Executor
 from quadmix.experiment.folder import VERSION, RunFolder
+from quadmix.experiment.general import Reserve, is_reserved, open_reserve
 from quadmix.experiment.plan import Window
 from quadmix.io.storage import fingerprint, holds_array, save_array, write_json
 from quadmix.proxy.backend import Backend, LlamaBackend, ProxyData, ProxySpec
@@ -57,6 +58,7 @@ class Trial:
     tokenizer: str
     valsets: tuple[Path, ...]
     engine: Engine
+    reserved: tuple[int, ...]  # the keys of the documents that are kept for general text
 
     def losses_file(self, valset: Path) -> Path:
         """Each document's loss, in the set's order. All are NaN if the proxy diverged."""
@@ -78,6 +80,10 @@ class TrialRunner:
     executor: Executor
     engine: Engine
 
+    @cached_property
+    def reserve(self) -> Reserve:
+        return open_reserve(self.index, self.folder.path / "pools" / "general", self.executor, self.seed)
+
     def pool(self, name: str, window: Window) -> Pool:
         folder = self.folder.path / "pools" / name
         return build_pool(self.index, folder, self.executor, start=window[0], stop=window[1], seed=self.seed)
@@ -90,10 +96,11 @@ class TrialRunner:
         self, recipe: Recipe, seed_index: int, proxy: ProxySpec, pool: Pool, window: Window, valsets: Sequence[Path]
     ) -> Trial:
         seed, index, engine = self.proxy_seed(seed_index), self.index, self.engine
-        inputs = index.fingerprint, self.budget, window, proxy.key, recipe.to_json(), seed
+        inputs = index.fingerprint, self.budget, window, proxy.key, recipe.to_json(), seed, self.reserve.keys
         folder = self.folder.proxy(fingerprint(VERSION, *inputs, *engine.backend.key, *engine.evaluator.key))
         share = self.budget / int(index.domain_tokens.sum())
-        return Trial(folder, recipe, seed, proxy, pool.folder, window, share, index.tokenizer, tuple(valsets), engine)
+        data = pool.folder, window, share, index.tokenizer
+        return Trial(folder, recipe, seed, proxy, *data, tuple(valsets), engine, self.reserve.keys)
 
     def run(self, trials: Sequence[Trial], description: str) -> list[Floats]:
         """Finish the trials that are not finished. Returns [trials, documents] for each of their validation sets."""
@@ -141,7 +148,7 @@ def _select(trial: Trial) -> ProxyData:
     # A damaged pool is made again with the same description, and reading the old file's mapping would crash.
     stamp = (trial.pool / "pool.json").read_bytes() + b"%d" % (trial.pool / "pool.bin").stat().st_ino
     recipe = trial.recipe
-    pool, inside, documents = _open_window(trial.pool, stamp, trial.window, trial.seed)
+    pool, inside, documents = _open_window(trial.pool, stamp, trial.window, trial.seed, trial.reserved)
     with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
         recipe = documents.fit_budget(recipe, round(trial.selected_share * documents.domain_tokens.sum()))
     copies = np.zeros(len(inside))
@@ -150,8 +157,10 @@ def _select(trial: Trial) -> ProxyData:
 
 
 @lru_cache(maxsize=1)
-def _open_window(folder: Path, stamp: bytes, window: Window, seed: int) -> tuple[Pool, NDArray[np.bool_], Documents]:
+def _open_window(
+    folder: Path, stamp: bytes, window: Window, seed: int, reserved: tuple[int, ...]
+) -> tuple[Pool, NDArray[np.bool_], Documents]:
     """`stamp` tells a pool from an earlier one in the same folder."""
     pool = open_pool(folder)
-    inside = (pool.draw >= window[0]) & (pool.draw < window[1])
+    inside = (pool.draw >= window[0]) & (pool.draw < window[1]) & ~is_reserved(pool.table.key, reserved)
     return pool, inside, Documents.from_table(pool.table, seed).take(inside)
