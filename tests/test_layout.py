@@ -6,7 +6,7 @@ from pathlib import Path
 SOURCE = Path(__file__).parents[1] / "src" / "quadmix"
 # As in docs/architecture.md. A module imports only from its own stage and earlier ones. `errors` is part of `base`.
 STAGES = """base config results io tokenizer execution overlap valset corpus recipe selection dataset annotators proxy
-evaluate search mixtures reporting experiment api cli"""
+evaluate trainer search mixtures reporting experiment api cli"""
 
 
 def test_imports_follow_the_pipeline():

@@ -34,7 +34,7 @@ def run(config: RunConfig) -> RunResult:
         if config.dry_run:
             return dry_run(prepared)
         # The kind of device sets the default sizes, so both name it.
-        device = engine.device
+        device = engine.trains_on
         saved = SavedCommand([command_line("run", config, device=device)], to_yaml("run", config, device=device))
         return run_stages(prepared, saved)
 
@@ -52,10 +52,12 @@ def rescore(config: RescoreConfig) -> RunResult:
     changes = {name: getattr(config, name) for name in config.given - {"run"}}
     reset = dict.fromkeys(_OF_THE_SET) if "val_set" in changes else {}
     before = {"dedup": "off"} | earlier.description["settings"]  # version 1 kept every copy
-    settings = RunConfig(**before | reset | changes | {"device": config.device})
+    settings = RunConfig(
+        **before | reset | changes | {"device": config.device, "ray": config.ray, "trainer": config.trainer}
+    )
     with open_executor(config.workers, config.ray) as executor:
         corpus, engine = CorpusSpec.from_json(earlier.description["corpus"]), make_engine(settings, executor)
-        prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.device
+        prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.trains_on
         lines = [*earlier.commands, command_line("rescore", config, device=device)]
         saved = SavedCommand(lines, to_yaml("rescore", config, config.given, device=device))
         return run_stages(prepared, saved)

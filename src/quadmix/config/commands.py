@@ -102,6 +102,7 @@ class RescoreConfig(
     options.Cluster,
     options.Device,
     options.VerdictOptions,
+    options.Trainer,
     options.TargetOptions,
     options.Decontaminate,
     options.OutputFolder,

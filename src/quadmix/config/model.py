@@ -58,6 +58,7 @@ class Option:
     parse: Callable[[Any], Any] | None = None  # runs after the type is checked
     checks_type: bool = False  # `parse` does, for a nested value whose errors need words of their own
     is_path: Callable[[str], bool] | None = None  # says which values are saved as absolute paths
+    is_command: bool = False  # it is run and may hold secrets, so it is never read from a file or saved
 
 
 def option(default: T, help: str, metavar: str | None = None, **details: Any) -> T:
@@ -108,6 +109,12 @@ class Command(Options):
             raise QuadmixError(f"There is no option {unknown[0]!r} here.{nearest(unknown[0], known)}")
         saved = _read_yaml(Path(keywords["config"])) if keywords.get("config") else {}
         given = {name: value for name, value in [*saved.items(), *keywords.items()] if value is not None}
+        for name in (entry.name for entry in fields(cls) if entry.metadata["option"].is_command):
+            if name in given and keywords.get(name) is None:
+                raise QuadmixError(
+                    f"{keywords['config']} has the key {name}, but a command is never taken from a file. "
+                    f"Give {flag(name)} yourself, or remove that line."
+                )
         loaded = cls(**{name: value for name, value in given.items() if name in known})
         for entry in fields(cls):
             if (details := entry.metadata["option"]).required and not getattr(loaded, entry.name):

@@ -1,5 +1,6 @@
 """The options that several commands share, in small groups. A stage of the pipeline takes the group that it needs."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, TypedDict, cast
@@ -49,6 +50,16 @@ def _by_role(given: list[str] | dict[str, str]) -> dict[str, str]:
         role = role.strip().lower()
         roles[role] = f"{roles[role]},{column}" if role in roles else column
     return roles
+
+
+def _words(command: str | list[str]) -> list[str]:
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise QuadmixError(f"--trainer cannot be split into words ({error}). Check its quotes.") from None
+    if not words:
+        raise QuadmixError('--trainer is empty. Give a command, such as "python train.py".')
+    return words
 
 
 class SourceOptions(TypedDict, total=False):
@@ -230,7 +241,13 @@ class SearchOptions(Options, topic="Search"):
     proxies: Annotated[int, Meta(ge=2)] | None = option(None, "Recipes to measure. Default: by device.", "N")
 
 
-class ProxyOptions(Options, topic="Proxies"):
+class Trainer(Options, topic="Proxies"):
+    trainer: str | list[str] | None = option(
+        None, "Train each proxy with your own command.", "COMMAND", parse=_words, is_command=True
+    )
+
+
+class ProxyOptions(Trainer, topic="Proxies"):
     proxy: str | None = option(None, "The proxy's size, if not the device's.", "PRESET", choices=tuple(PRESETS))
     proxy_tokens: Size | None = option(None, "Each proxy's training tokens. Default: by device.", "N", parse=parse_size)
     softmax: str = option("sampled", "In training; scoring is always exact.", "KIND", choices=("sampled", "exact"))

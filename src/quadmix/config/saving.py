@@ -1,6 +1,6 @@
 """A configuration written out so that it can be repeated: as plain values, flags, a shell command or YAML.
 
-No URL keeps its secrets.
+No URL keeps its secrets, and a command is saved only as the word COMMAND.
 """
 
 import json
@@ -30,7 +30,12 @@ def saved_values(config: Options) -> dict[str, Any]:
         if entry.name == "eval_bundle" and value is None and Path("eval_bundle").is_dir():
             value = "eval_bundle"
         values[entry.name] = _with_paths(value, partial(_absolute, is_path)) if is_path and value else value
-    return {name: value for name, value in values.items() if name not in _OF_ONE_CALL}
+    return {name: value for name, value in values.items() if name not in _OF_ONE_CALL} | _masked_commands(config)
+
+
+def _masked_commands(config: Options) -> dict[str, str]:
+    commands = (entry.name for entry in fields(config) if entry.metadata["option"].is_command)
+    return {name: "COMMAND" for name in commands if getattr(config, name)}
 
 
 def _absolute(is_path: Callable[[str], bool], name: str) -> str:
@@ -66,6 +71,7 @@ def to_flags(options: Mapping[str, Any]) -> list[str]:
 def command_line(name: str, config: Command, **changes: Any) -> str:
     """The shell command with the options that were given. Relative paths hold through a `cd` in front."""
     options = {entry.name: getattr(config, entry.name) for entry in fields(config) if entry.name in config.given}
+    options |= _masked_commands(config)
     arguments = [options.pop(entry.name, None) for entry in fields(config) if entry.metadata["option"].argument]
     paths = ["./" * path.startswith("-") + public(path) for given in arguments for path in _each(given)]
     phrases = [shlex.join(["quadmix", name, *paths]), *to_flags(options | changes | {"config": None, "workers": None})]

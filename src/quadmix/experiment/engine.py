@@ -1,10 +1,55 @@
 """The one place where a command's options choose the device, the back end that trains proxies, and their evaluator."""
 
+import os
+from pathlib import Path
+
+from quadmix.base.names import as_list
+from quadmix.base.progress import log
 from quadmix.config.commands import RunConfig
+from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.execution.device import choose_device
+from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.trials import Engine
+from quadmix.trainer.backend import TrainerBackend, TrainerEvaluator
+from quadmix.trainer.command import TrainerCommand
+from quadmix.trainer.data import check_format
 
 
 def make_engine(config: RunConfig, executor: Executor) -> Engine:
+    if config.trainer:
+        return _trainer_engine(config, executor)
     return Engine(choose_device(config.device, executor, bool(config.ray)))
+
+
+def check_same_trainer(engine: Engine, earlier: dict[str, str] | None) -> None:
+    """`rescore` trains again any proxy that it cannot score, so it needs what trained the others."""
+    if earlier and not engine.trainer:
+        raise QuadmixError("That run used --trainer, and a command is never taken from a run. Give it again.")
+    if engine.trainer and engine.trainer["key"] != (earlier or {}).get("key"):
+        raise QuadmixError(
+            "That run's proxies were not trained by this --trainer, or its files have changed since. Give the run's "
+            "own, or check the run's recipe with `quadmix compare --trainer`."
+        )
+
+
+def _trainer_engine(config: RunConfig, executor: Executor) -> Engine:
+    """Where the command finds its GPUs elsewhere, jobs take no GPU here, and --workers alone limits their number."""
+    command = TrainerCommand.from_words(as_list(config.trainer or ()))
+    check_format(config.format, config.tokenizer)
+    no_gpu = command.submits or config.device == "cpu"
+    device = "cpu" if no_gpu else choose_device("auto", executor, bool(config.ray))
+    trains_on = config.device if config.device != "auto" else "cuda" if command.submits else device
+    if config.device == "auto" and trains_on == "cpu":
+        log.warning(
+            "There is no GPU here, so the default sizes are the CPU's small ones. If the trainer finds GPUs "
+            "elsewhere, give --device cuda."
+        )
+    # A worker's variables give a job one thread and no GPU, and srun would pass them on.
+    remote_gpus = trains_on != device
+    environment = dict(os.environ) if (command.submits or remote_gpus) and not config.ray else None
+    scratch = RunFolder(Path(config.output).absolute()).scratch / "trainer"
+    backend = TrainerBackend(command, config.format, scratch, trains_on, environment)
+    log.info("The trainer is %s, up to %d at once.", command.name, executor.slots(device))
+    record = {"name": command.name, "key": command.key}
+    return Engine(device, backend, TrainerEvaluator(config.tokenizer, config.format), record, remote_gpus)

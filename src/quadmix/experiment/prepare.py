@@ -15,6 +15,7 @@ from quadmix.dataset.write import check_output
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.earlier import EarlierRun
+from quadmix.experiment.engine import check_same_trainer
 from quadmix.experiment.folder import HELD_OUT, RunFolder
 from quadmix.experiment.plan import RunPlan, make_plan, scale_for
 from quadmix.experiment.target import Target, load_target
@@ -51,7 +52,9 @@ def prepare(
     check_output(folder.path / "dataset", config.format, config.tokenizer)
     if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
         raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
-    scale = scale_for(config, engine.device)
+    scale = scale_for(config, engine.trains_on)
+    if earlier:
+        check_same_trainer(engine, earlier.description.get("trainer"))
     config = earlier.with_its_spans(config) if earlier else config
     target = load_target(config, scale)
     carried, kept_in = (earlier.targets, earlier.folder.path) if earlier else ((), None)
@@ -80,14 +83,15 @@ def prepare(
 @contextmanager
 def open_folder(run: PreparedRun, saved: SavedCommand) -> Iterator[None]:
     """Lock the run's folder for the later stages, and write into it what is known before any training."""
-    folder, index, plan = run.runner.folder, run.runner.index, run.plan
+    folder, index, plan, engine = run.runner.folder, run.runner.index, run.plan, run.runner.engine
     corpus = {"corpus": index.spec.to_json(), "corpus_key": _corpus_key(index)}
-    with folder.claim(corpus | {"settings": saved_values(run.config)}):
+    trainer = {"trainer": engine.trainer} if engine.trainer else {}
+    with folder.claim(corpus | trainer | {"settings": saved_values(run.config)}):
         folder.write_config(saved.yaml, run.config.config)
         log.info(
             "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
             *map(format_size, (plan.tokens, index.domain_tokens.sum())),
-            *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), run.runner.engine.device),
+            *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), engine.trains_on),
         )
         if run.earlier:
             folder.adopt_proxies(run.earlier.folder)

@@ -44,6 +44,13 @@ class Engine:
     device: str
     backend: Backend = LlamaBackend()  # noqa: RUF009 (it has no state)
     evaluator: Evaluator = LossEvaluator()  # noqa: RUF009
+    trainer: dict[str, str] | None = None  # the name and key of the user's command
+    remote_gpus: bool = False  # that command finds its GPUs elsewhere, as `srun` does
+
+    @property
+    def trains_on(self) -> str:
+        """The kind of device that sets the default sizes."""
+        return "cuda" if self.remote_gpus else self.device
 
 
 @dataclass(frozen=True)
@@ -153,7 +160,7 @@ def _select(trial: Trial) -> ProxyData:
         recipe = documents.fit_budget(recipe, round(trial.selected_share * documents.domain_tokens.sum()))
     copies = np.zeros(len(inside))
     copies[inside] = documents.expected_copies(recipe)
-    return ProxyData(pool, copies, trial.tokenizer)
+    return ProxyData(pool, copies, trial.tokenizer, trial.valsets)
 
 
 @lru_cache(maxsize=1)

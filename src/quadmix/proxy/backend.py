@@ -56,6 +56,7 @@ class ProxyData(NamedTuple):
     pool: Pool
     copies: Floats  # [the pool's documents], how often the recipe is expected to select each
     tokenizer: str
+    valsets: tuple[Path, ...] = ()  # what the proxy will be scored on, for a trainer that does so itself
 
 
 class Trained(NamedTuple):

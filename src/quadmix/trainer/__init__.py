@@ -1,0 +1,1 @@
+"""`--trainer`: proxies that the user's own command trains."""
