@@ -65,6 +65,41 @@ def similarity(
     return score
 
 
+def value(target: dict[tuple[int, ...], float], sample: list[list[int]]) -> Callable[[list[int]], float]:
+    """`target` has the weight of each token and bigram; texts are token ids."""
+
+    def grams(text: list[int]) -> list[tuple[int, ...]]:
+        return [*zip(text), *pairwise(text)]
+
+    def frequencies(texts: list[list[int]]) -> dict[tuple[int, ...], float]:
+        counts = Counter(gram for text in texts for gram in grams(text))
+        return {gram: counts[gram] / sum(map(len, texts)) for gram in target}
+
+    def gain(text: list[int]) -> float:
+        total = 0.0
+        for gram, times in Counter(grams(text)).items():
+            if gram in target:
+                count = 1e6 * (0.7 * selection[gram] + 0.3 * corpus[gram]) + (1 if len(gram) == 1 else 3)
+                total += sum(target[gram] / (count + earlier) for earlier in range(times))
+        return total
+
+    def score(text: list[int]) -> float:
+        return 1e6 * (gain(text) + 100 * average) / (len(text) + 100)
+
+    size, corpus = sum(map(len, sample)), frequencies(sample)
+    selections = [selection := corpus]
+    average = sum(map(gain, sample)) / size
+    for _ in range(10):
+        best: list[list[int]] = []
+        for text in sorted(sample, key=score, reverse=True):
+            if sum(map(len, best)) < 0.05 * size:
+                best.append(text)
+        selections.append(frequencies(best))
+        selection = {gram: sum(each[gram] for each in selections) / len(selections) for gram in target}
+        average = sum(map(gain, sample)) / size
+    return score
+
+
 def classify(folder: str, texts: list[str], max_tokens: int = 512) -> list[list[float]]:
     """Logits."""
     import torch

@@ -94,14 +94,15 @@ def test_an_input_column_is_never_overwritten(tmp_path):
     assert rows_in(tmp_path / "out")[-1]["Cluster"] == "mine"
 
 
-def test_similarity_follows_the_search_part_and_ignores_the_held_out_part(tmp_path):
+@pytest.mark.parametrize("score", ["target_similarity", "target_value"])
+def test_a_score_follows_the_search_part_and_ignores_the_held_out_part(tmp_path, score):
     corpus, random = save(tmp_path / "a.parquet", documents(150)), np.random.default_rng(0)
     searched = [{"text": sentence(random, "space", 30), "held_out": False} for _ in range(40)]
     scores = []
     for topic in ("food", "law"):
         held = [{"text": sentence(random, topic, 300), "held_out": True} for _ in range(40)]
         quadmix.annotate(corpus, tmp_path / topic, val_set=save(tmp_path / f"{topic}.jsonl", searched + held))
-        scores.append(pq.read_table(tmp_path / topic)["target_similarity"].to_numpy())
+        scores.append(pq.read_table(tmp_path / topic)[score].to_numpy())
     space = np.array([row["topic"] == "space" for row in documents(150)])
     assert scores[0][space].min() > scores[0][~space].max()
     assert np.array_equal(*scores)

@@ -12,10 +12,10 @@ import pytest
 import quadmix
 from quadmix.config.commands import RunConfig
 from quadmix.experiment.plan import scale_for
-from quadmix.experiment.spans import choose_spans
 from quadmix.experiment.target import load_target
 from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.load import load_valset
+from quadmix.valset.spans import choose_spans
 
 WORDS = [a + b for a in ("sun", "rain", "fire", "snow", "sea", "moon") for b in ("", "light", "fall", "bird", "wood")]
 INSTRUCTION = "Read this and decide what holds.\nPassage:"

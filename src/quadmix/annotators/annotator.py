@@ -1,6 +1,6 @@
 """The interface of an annotator: it is fitted on a sample of the corpus, and then adds columns to each batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -9,9 +9,15 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from quadmix.annotators.words import Texts
+from quadmix.valset.valset import ValSet
 
-BUILT_IN = ("clusters", "statistics", "similarity")  # modules with an `annotator`, in the order of their columns
-FITTED = ("clusters", "similarity")  # these save what they fit, with `saved.py`
+BUILT_IN = (
+    "clusters",
+    "statistics",
+    "similarity",
+    "value",
+)  # modules with an `annotator`, in their columns' order
+FITTED = ("clusters", "similarity", "value")  # these save what they fit, with `saved.py`
 
 Columns = Sequence[NDArray[Any] | pa.Array]  # each has a value per text
 Annotate = Callable[[Texts], Columns]  # it is sent to workers, so it must pickle
@@ -22,8 +28,9 @@ class BuiltInOptions(NamedTuple):
 
     clusters: int  # 0 for none
     statistics: bool
-    target: Sequence[str]  # the validation set's search part; empty without one
-    target_key: str | None = None  # stands in for `target` where its model is taken over
+    target: ValSet | None  # the validation set's search part
+    tokenizer: str  # the target's
+    earlier: Mapping[str, dict[str, Any]]  # by annotator, the settings of models that stand in for a target
 
 
 class Annotator(Protocol):

@@ -1,6 +1,6 @@
 """What an annotation takes over from an earlier one: the one that --like names, or the one in its output folder.
 
-It takes the fitted clusters and similarity model, so that domains and scores keep their meaning, and the files of
+It takes the fitted clusters and models of the target, so that domains and scores keep their meaning, and the files of
 shards that have not changed.
 """
 
@@ -24,7 +24,7 @@ Json = dict[str, Any]
 
 # Options that --like repeats. Permission to run a model's code is never among them.
 REPEATED = ("text", "by_folder", "domain", "domains", "domain_model", "statistics", "scorer", "model_tokens", "prefix")
-_INCIDENTAL = ("fitted_to", "device", "trust_remote_code")
+_INCIDENTAL = ("fitted_to", "device", "trust_remote_code", "tokenizer")
 
 
 @dataclass(frozen=True)

@@ -59,9 +59,10 @@ class Similarity:
 
 
 def annotator(options: BuiltInOptions) -> Similarity | None:
-    if options.target:
-        return Similarity.to(options.target)
-    return Similarity(options.target_key) if options.target_key else None
+    if options.target is not None:
+        return Similarity.to(options.target.texts())
+    known = options.earlier.get("similarity")
+    return Similarity(known["target"]) if known else None
 
 
 def _scorer(ratios: NDArray[np.float32], average: NDArray[np.float64]) -> Annotate:

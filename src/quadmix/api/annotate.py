@@ -40,6 +40,7 @@ from quadmix.io.tables.columns import no_such_column, resolve
 from quadmix.io.tables.schemas import merge
 from quadmix.recipe.targets import target_records
 from quadmix.results import AnnotateResult
+from quadmix.valset.valset import ValSet
 
 
 @command(AnnotateConfig)
@@ -49,7 +50,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     Returns the folder's manifest with its `path`. Its `run_options` are the keywords for `run`.
     """
     if config.like and config.refit:
-        raise QuadmixError("--like keeps the clusters and the similarity model, and --refit replaces them. Give one.")
+        raise QuadmixError("--like keeps what was fitted for an earlier annotation, and --refit replaces it. Give one.")
     like = Earlier.like(Path(config.like).absolute()) if config.like else Earlier(Path(), {})
     config = replace(config, **{name: value for name, value in like.options.items() if name not in config.given})
     output, domain, seed = Path(config.output).absolute(), config.domain, config.seed
@@ -63,8 +64,9 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
 
     has_domains = domain or config.domain_model or spec.sources
     clusters = (0 if has_domains else defaults.DOMAINS) if config.domains is None else config.domains
-    target_key = next((known["target"] for known in like.annotators if "target" in known), None)
-    annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, _search_texts(config), target_key))
+    target = _search_part(config), saved_values(config)["tokenizer"]
+    known = {settings["annotator"]: settings for settings in like.annotators}
+    annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, *target, known))
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
@@ -156,16 +158,16 @@ def _device(name: str, choices: Sequence[ModelSpec], executor: Executor, on_clus
     return choose_device(name, executor, on_cluster)
 
 
-def _search_texts(config: AnnotateConfig) -> list[str]:
+def _search_part(config: AnnotateConfig) -> ValSet | None:
     """A score fitted on the held-out part would flatter the verdict."""
     if not config.val_set:
-        return []
+        return None
     from quadmix.valset.load import load_uncapped
 
     valset = load_uncapped(config.val_set, tokenizer=config.tokenizer, seed=config.seed, **config.loading())
     if not len(searched := valset.side(held_out=False)):
         raise QuadmixError("Every item of the validation set is held out. Give a set with items to search on.")
-    return valset.take(searched).texts()
+    return valset.take(searched)
 
 
 def _new_columns(annotators: Sequence[Annotator], prefix: str) -> pa.Schema:

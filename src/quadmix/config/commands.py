@@ -44,7 +44,7 @@ class AnnotateConfig(
 ):
     """Add a domain and quality scores to a corpus.
 
-    With a --val-set, one of the scores is the similarity to that set. Run it again to resume.
+    With a --val-set, two of the scores are the similarity to that set and the value for it. Run it again to resume.
     """
 
     domains: Annotated[int, Meta(ge=0, le=256)] | None = option(
@@ -55,7 +55,7 @@ class AnnotateConfig(
     like: Location | None = option(
         None, "Give the same domains and scores as this annotated corpus has, so that its recipes apply.", "FOLDER"
     )
-    refit: bool = option(False, "Fit the clusters and similarity afresh, though the output folder holds earlier ones.")
+    refit: bool = option(False, "Fit the clusters and target scores afresh, though the output folder has some.")
     domain_model: str | None = option(None, "Take domains from a model, or give nvidia.", "[COL=]KIND:MODEL")
     statistics: bool = option(True, "Add the built-in text statistics.")
     scorer: Strings | None = option(

@@ -1,7 +1,7 @@
 """What the manifest of an annotated corpus says of its clusters and its targets.
 
 A recipe must not be applied to other clusters: those fitted afresh hold other documents, even under the same names.
-And a target's own items get the highest similarity to it, so whatever ranks by that score must keep them out.
+And a target's own items get the highest similarity and value, so whatever ranks by those scores must keep them out.
 """
 
 from collections.abc import Iterable
@@ -18,7 +18,7 @@ from quadmix.io.storage import read_json
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, read_record, target_records
 
-SIMILARITY = "target_similarity"  # how the column's name ends
+SIMILARITY, VALUE = "target_similarity", "target_value"  # how the columns' names end
 
 
 def annotated_manifest(folder: Path) -> dict[str, Any]:
@@ -46,9 +46,9 @@ def targets_in(manifests: Iterable[dict[str, Any]]) -> list[TargetRecord]:
 
 
 def scored_targets(spec: CorpusSpec) -> list[TargetRecord]:
-    """The sets that the corpus's criteria measure similarity to."""
+    """The sets that the corpus's criteria were fitted to."""
     criteria = [*spec.quality, *(criterion for source in spec.sources for criterion in source.quality)]
-    scored = any(folded(criterion.column).endswith(SIMILARITY) for criterion in criteria)
+    scored = any(folded(criterion.column).endswith((SIMILARITY, VALUE)) for criterion in criteria)
     return targets_in(manifests_of(spec).values()) if scored else []
 
 

@@ -12,9 +12,9 @@ from quadmix.config.commands import RunConfig
 from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import Scale
-from quadmix.experiment.spans import Spans, choose_spans, given_spans
 from quadmix.search.objective import Objective
 from quadmix.valset.load import load_uncapped, load_valset
+from quadmix.valset.spans import Spans, default_spans, given_spans
 from quadmix.valset.valset import STRATEGIES, ValSet
 
 _FEWEST_TOKENS = 8  # that are scored of an item's context or solution; about as many as an open answer has
@@ -53,8 +53,7 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
     names = (config.proxy or scale.proxy, config.verdict_proxy or config.proxy or scale.proxy)
     search_block, verdict_block = (min(config.block_size, preset(name)[0].context) for name in names)
     whole, cap = load_uncapped(sets, **options), config.num_samples_per_task
-    by_default = config.strategy is None and whole.metadata["strategy"] == "continuation"
-    spans = choose_spans(whole) if by_default else given_spans(whole)
+    spans = given_spans(whole) if config.strategy else default_spans(whole)
     if cap is None and scale.scored_tokens:
         cap = _cap_for(whole, spans, scale.scored_tokens, search_block)
     search, held_out = load(cap, search_block), load(cap, verdict_block)

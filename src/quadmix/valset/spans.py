@@ -7,6 +7,7 @@ scored wherever a row has one. All is decided on the uncapped set, so both parts
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from zlib import crc32
 
@@ -35,15 +36,31 @@ class Spans:
 
     def apply(self, valset: ValSet, block_size: int, per_item: int, seed: int) -> ValSet:
         """`valset`, with each of `documents` cut to a block and scored on at most `per_item` tokens of its span."""
+
+        def cut(name: str) -> tuple[Tokens, Mask]:
+            random = np.random.default_rng([seed, crc32(name.encode())])
+            return _sample(*self.documents[name], block_size, per_item, random)
+
+        return self._replace(valset, cut)
+
+    def uncut(self, valset: ValSet) -> ValSet:
+        """`valset`, with each of `documents` scored on all of its span."""
+        return self._replace(valset, self.documents.__getitem__)
+
+    def _replace(self, valset: ValSet, document: Callable[[str], tuple[Tokens, Mask]]) -> ValSet:
         if not self.documents:
             return valset
         tokens, masks = (np.split(values, valset.offsets[1:-1]) for values in (valset.tokens, valset.scored))
         for index, name in enumerate(valset.ids()):
             if name in self.documents:
-                random = np.random.default_rng([seed, crc32(name.encode())])
-                tokens[index], masks[index] = _sample(*self.documents[name], block_size, per_item, random)
+                tokens[index], masks[index] = document(name)
         scored, offsets = np.concatenate(masks), offsets_of(np.array(list(map(len, tokens))))
         return replace(valset, tokens=np.concatenate(tokens), scored=scored, answer=scored, offsets=offsets)
+
+
+def default_spans(valset: ValSet) -> Spans:
+    """What a run scores of an uncapped set, unless it is given a strategy."""
+    return choose_spans(valset) if valset.metadata["strategy"] == "continuation" else given_spans(valset)
 
 
 def given_spans(valset: ValSet) -> Spans:

@@ -1,0 +1,30 @@
+"""The larger model that the studies are judged by: a Llama without a prior, trained once on a whole written dataset."""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import torch
+
+from quadmix.config.defaults import TOKENIZER
+from quadmix.config.presets import Shape, Training
+from quadmix.corpus.scan import tokenize
+from quadmix.proxy.checkpoint import save_checkpoint
+from quadmix.proxy.train import train
+from quadmix.tokenizer import load_tokenizer
+
+SHAPE = Shape(layers=2, width=128, heads=4, mlp_width=256, context=128)
+TRAINING = Training(learning_rate=3e-3, negatives=512)
+BUDGET = 3_000_000
+
+
+def train_judge(dataset: Path, seed: int, folder: Path, shape: Shape = SHAPE, training: Training = TRAINING) -> None:
+    """One pass over the dataset's documents end to end, cut into rows that are then shuffled."""
+    torch.set_num_threads(1)
+    texts = pq.read_table(sorted(dataset.glob("*.parquet")), columns=["text"])["text"].combine_chunks()
+    tokens, offsets = tokenize(texts.cast("large_string"), TOKENIZER)
+    tokens = np.insert(tokens, offsets[1:], load_tokenizer(TOKENIZER).end_of_text)
+    rows = np.lib.stride_tricks.sliding_window_view(tokens, shape.context + 1)[:: shape.context]
+    model, losses = train(np.random.default_rng(seed).permutation(rows), shape, training, seed)
+    save_checkpoint(model, folder, TOKENIZER)
+    np.save(folder / "training_loss.npy", losses)
