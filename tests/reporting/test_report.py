@@ -165,15 +165,15 @@ def test_a_moved_folder_gives_the_same_page(finished, moved):
 @pytest.mark.parametrize(
     ("offsets", "said", "unsaid", "rivals"),
     [
-        ((0, 1, 0.5), "The evidence favours this dataset", "not ahead", ["random", "top_s"]),
+        ((0, 1, 0.5), "A first look favours this dataset", "not ahead", ["random", "top_s"]),
         (
             (0, 1, 0),
             "cannot be told apart from top_s. It does beat a random sample.",
-            "evidence favours",
+            "favours this",
             ["random", "top_s"],
         ),
-        ((0, 1, -1), "holds the baseline top_s", "evidence favours", ["random", "recommended"]),
-        ((0, -1, 1), "holds the baseline random", "evidence favours", ["recommended"]),
+        ((0, 1, -1), "holds the baseline top_s", "favours this", ["random", "recommended"]),
+        ((0, -1, 1), "holds the baseline random", "favours this", ["recommended"]),
         ((-1, 1, 1), "holds the selection best_measured", "not ahead", ["random"]),
     ],
 )

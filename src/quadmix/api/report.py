@@ -22,7 +22,7 @@ def report(config: ReportConfig) -> RunResult:
         result, evidence = folder.read_finished(EVIDENCE)
         try:
             names = ("dataset", "recipe", "held_out_ids")
-            paths = {name: str(folder.path / Path(result[name]).name) for name in names}
+            paths = {name: str(folder.path / Path(result[name]).name) for name in names if name in result}
             with folder.writing(PAGE) as page:
                 write_page(page, result, evidence)
         except (UndefinedError, KeyError, TypeError) as error:

@@ -54,13 +54,13 @@ class Reserve:
     def part(self, held_out: bool, scored_tokens: int | None, context: int) -> GeneralText | None:
         """The search's part or the verdict's, in passages of `context` tokens at most. None if the corpus has too few.
 
-        `scored_tokens` is the target's, as `Scale` gives it. General text takes an eighth as many.
+        `scored_tokens` is the target's, as `Scale` gives it.
         """
         documents = self.documents.take(self.documents.side(held_out))
         if len(documents) < 2:
             return None
         sizes = np.array([self.domain_tokens[name] for name in documents.tasks], np.float64)
-        quotas = _allocate(sizes) * (scored_tokens or 2**19) / 8
+        quotas = _allocate(sizes) * general_tokens(scored_tokens)
         lead, passages = min(_LEAD, context // 2), []
         for task, quota in enumerate(quotas):
             chosen = np.flatnonzero(documents.task == task)[: max(2, int(quota // _LEAST_SCORED))]
@@ -88,6 +88,11 @@ def open_reserve(index: CorpusIndex, folder: Path, executor: Executor, seed: int
     return Reserve(documents, sizes)
 
 
+def general_tokens(scored_tokens: int | None) -> int:
+    """The scored tokens of one part: an eighth of the target's."""
+    return scored_tokens // 8 if scored_tokens else 2**16
+
+
 def is_reserved(keys: NDArray[np.uint64], reserved: tuple[int, ...]) -> NDArray[np.bool_]:
     """`reserved` is sorted. `np.isin` would sort all the keys of a pool."""
     known = np.array(reserved, np.uint64)
@@ -109,7 +114,10 @@ def _draw(index: CorpusIndex, executor: Executor, seed: int) -> tuple[NDArray[np
     wanted[largest] = np.maximum(4, _DOCUMENTS * _allocate(index.domain_tokens[largest].astype(np.float64)))
     wanted = np.minimum(wanted, np.maximum(documents // 50, np.minimum(8, documents // 10)))
     rates = np.where(wanted > 0, (2 * wanted + 16) / documents, 0)  # with room for chance
-    found = np.concatenate(list(executor.map(partial(_candidates, index, rates, seed), range(len(index.parts)))))
+    # A streamed corpus keeps the text of the lowest pool draws on disk. A pool of those still loses 2% at most.
+    ceilings = np.clip(50 * wanted / documents, 0.05, 1)
+    sample = partial(_candidates, index, ceilings, rates / ceilings, seed)
+    found = np.concatenate(list(executor.map(sample, range(len(index.parts)))))
     found = found[np.argsort(uniform(found["key"], seed, "reserve"))]
     taken: list[int] = []
     for domain in np.flatnonzero(wanted):
@@ -122,9 +130,10 @@ def _draw(index: CorpusIndex, executor: Executor, seed: int) -> tuple[NDArray[np
     return found[taken], np.arange(len(taken)) % 2 == 1
 
 
-def _candidates(index: CorpusIndex, rates: Floats, seed: int, part: int) -> NDArray[np.void]:
+def _candidates(index: CorpusIndex, ceilings: Floats, rates: Floats, seed: int, part: int) -> NDArray[np.void]:
     table = index.table(part)
-    rows = np.flatnonzero((uniform(table.key, seed, "reserve") < rates[table.domain]) & (table.tokens > 1))
+    drawn = uniform(table.key, seed, "reserve") < rates[table.domain]
+    rows = np.flatnonzero(drawn & (uniform(table.key, seed, "pool") < ceilings[table.domain]) & (table.tokens > 1))
     found = np.full(len(rows), part, _CANDIDATE)
     for name in ("key", "domain", "tokens", "row"):
         found[name] = getattr(table, name)[rows]

@@ -6,6 +6,7 @@ from typing import Any
 import orjson
 
 from quadmix.corpus.duplicates.rates import duplicate_rates
+from quadmix.corpus.index import CorpusIndex
 from quadmix.experiment.folder import HELD_OUT, RECIPE, RESULT
 from quadmix.experiment.prepare import PreparedRun
 from quadmix.experiment.search import Searched
@@ -17,32 +18,39 @@ from quadmix.reporting.page import EVIDENCE, PAGE, write_page
 from quadmix.results import RunResult
 
 
-def report(run: PreparedRun, searched: Searched, judged: Judged, written: Written, commands: list[str]) -> RunResult:
-    folder, manifest, verdict = run.runner.folder, written.manifest, judged.record
-    summary = verdict.summary + _divergence_note(searched.record["diverged"], verdict.diverged)
-    result = {
-        "dataset": manifest.path,
-        "recipe": folder.path / RECIPE,
+def report(
+    run: PreparedRun, searched: Searched | None, judged: Judged, written: Written | None, commands: list[str]
+) -> RunResult:
+    """`compare` has neither a search nor a dataset."""
+    folder, verdict, described = run.runner.folder, judged.record, describe(run)
+    summary = verdict.summary + _divergence_note(searched.record["diverged"] if searched else [], verdict.diverged)
+    result: dict[str, Any] = {
         "report": folder.path / PAGE,
         "held_out_ids": folder.path / HELD_OUT,
-        "documents": manifest.documents,
-        "tokens": manifest.tokens,
         "verdict": verdict | {"summary": summary},
-        "domains": _with_shares(manifest["domains"]),
-        "search": searched.record,
         "duplicates": duplicate_rates(run.runner.index, run.runner.executor),
-    } | describe(run)
-    rivals, losses = rivals_of(verdict, list(searched.recipes)), judged.losses
-    evidence = {
+    }
+    rivals, losses = rivals_of(verdict), judged.losses
+    evidence: dict[str, Any] = {
         "commands": commands,
         "rescored_from": run.earlier.result["val_set"]["name"] if run.earlier else None,
         "quadmix": version("quadmix"),
-        "recipe": manifest.recipe,
         "rivals": rivals,
         "gains": gains_by_group(losses[verdict.chosen], [losses[rival] for rival in rivals], run.target.held_out),
-        "contamination": manifest.decontamination,
+        "contamination": described["decontamination"],
     }
-    evidence = folder.write(EVIDENCE, evidence | written.census)
+    if searched and written:
+        manifest = written.manifest
+        result |= {
+            "dataset": manifest.path,
+            "recipe": folder.path / RECIPE,
+            "documents": manifest.documents,
+            "tokens": manifest.tokens,
+            "domains": _with_shares(manifest["domains"]),
+            "search": searched.record,
+        }
+        evidence |= {"recipe": manifest.recipe, "contamination": manifest.decontamination, **written.census}
+    result, evidence = result | described, folder.write(EVIDENCE, evidence)
     with folder.writing(PAGE) as page:
         write_page(page, orjson.loads(to_json(result)), evidence)  # as `quadmix report` will read it
     return RunResult(folder.write(RESULT, result))
@@ -63,6 +71,17 @@ def _with_shares(domains: dict[str, dict[str, int]]) -> dict[str, dict[str, floa
         name: {"share_before": row["tokens_before"] / before, "share_after": row["tokens_after"] / after, **row}
         for name, row in domains.items()
     }
+
+
+def _sources(index: CorpusIndex) -> list[dict[str, Any]]:
+    """Rows are counted before any is left out. A corpus without named sources is one source with no name."""
+    folders, sources = {source.name: source.base for source in index.spec.sources}, dict[str | None, Any]()
+    for part in index.parts:
+        first = {"name": part.source or "", "location": folders.get(part.shard.source, index.spec.base)}
+        source = sources.setdefault(part.source, first | {"shards": 0, "rows": 0})
+        source["shards"] += part.last
+        source["rows"] += part.stop - part.start
+    return list(sources.values())
 
 
 def describe(run: PreparedRun) -> dict[str, Any]:
@@ -87,6 +106,8 @@ def describe(run: PreparedRun) -> dict[str, Any]:
             "contaminated_documents": index.contaminated_documents,
             "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
             "skipped_shards": index.spec.skipped_shards,
+            "tokenizer": index.tokenizer,
+            "sources": _sources(index),
         },
         "decontamination": {"checked": bool(checked), "targets": checked},
         "val_set": {

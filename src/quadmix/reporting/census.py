@@ -17,7 +17,7 @@ from quadmix.io.tables.files import FILE_COLUMN, SOURCE_COLUMN
 from quadmix.selection.streaming import Selection
 
 _MANY_COPIES = 5  # this many and more are counted together
-_EXAMPLE_DOMAINS, _EXAMPLE_CHARACTERS = 30, 500
+_EXAMPLE_DOMAINS, _EXAMPLES, _EXAMPLE_CHARACTERS = 30, 3, 500  # examples are per domain, both kept and dropped
 
 
 class _Pick(NamedTuple):
@@ -34,18 +34,17 @@ def take_census(index: CorpusIndex, selection: Selection, executor: Executor, se
     """One pass over the index. Only the examples' text is read."""
     shares = np.maximum(index.domain_tokens / index.domain_tokens.sum(), selection.tokens / selection.tokens.sum())
     shown = np.argsort(-shares, kind="stable")[:_EXAMPLE_DOMAINS].tolist()
-    each = 3 if len(shown) < 4 else 1
     by_copies, distinct = np.zeros((2, _MANY_COPIES + 1), np.int64), np.zeros(len(index.domains), np.int64)
     scored = np.zeros((len(index.domains), len(index.criteria)), bool)
     picks: dict[tuple[int, bool], list[_Pick]] = {}
-    count = partial(_count, index, selection, shown, each, seed)
+    count = partial(_count, index, selection, shown, seed)
     for part_by_copies, part_distinct, part_scored, found in executor.map(count, range(len(index.parts))):
         by_copies += part_by_copies
         distinct += part_distinct
         scored |= part_scored
         for pick in found:
             group = pick.domain, pick.copies > 0
-            picks[group] = sorted([*picks.get(group, []), pick])[:each]
+            picks[group] = sorted([*picks.get(group, []), pick])[:_EXAMPLES]
 
     ordered = sorted((pick for group in picks.values() for pick in group), key=attrgetter("part", "row"))
     jobs = [list(group) for _, group in groupby(ordered, attrgetter("part"))]
@@ -66,7 +65,7 @@ def take_census(index: CorpusIndex, selection: Selection, executor: Executor, se
 
 
 def _count(
-    index: CorpusIndex, selection: Selection, shown: list[int], each: int, seed: int, part: int
+    index: CorpusIndex, selection: Selection, shown: list[int], seed: int, part: int
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.bool_], list[_Pick]]:
     """Documents and written tokens by number of copies, each domain's distinct tokens and criteria, and examples."""
     table, copies, ranks = index.table(part), selection.copies(part), selection.ranks(part)
@@ -75,11 +74,11 @@ def _count(
     distinct = np.bincount(table.domain, sizes * kept, len(index.domains)).astype(np.int64)
     scored = np.zeros((len(index.domains), len(index.criteria)), bool)
     scored[table.domain] = True if table.absent is None else ~table.absent  # alike throughout a part
-    priorities, picks = uniform(table.key, seed, "examples"), []
+    priorities, picks = uniform(table.key, seed, "pool"), []  # a streamed corpus keeps the lowest draws' text on disk
     for domain in shown:
         members = np.flatnonzero(table.domain == domain)
         for side in (members[kept[members]], members[~kept[members]]):
-            for i in side[np.argsort(priorities[side])[:each]]:
+            for i in side[np.argsort(priorities[side])[:_EXAMPLES]]:
                 figures = int(table.row[i]), domain, int(copies[i]), int(table.tokens[i]), float(ranks[i])
                 picks.append(_Pick(float(priorities[i]), part, *figures))
     return by_copies, distinct, scored, picks

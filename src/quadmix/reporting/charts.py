@@ -1,7 +1,7 @@
 """Coordinates for the report's charts. They are percentages of the width, so text keeps its size on a phone."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,38 @@ class Axis:
 
 def gain_axis(gains: Iterable[Mapping[str, float | None]]) -> Axis:
     return Axis.around([0.0, *(gain.get(figure) for gain in gains for figure in ("gain", "low", "high"))])
+
+
+def plot_y(axis: Axis, value: float) -> float:
+    """In the units of the `plot` macro, whose area is 300 by 190."""
+    return round(195 - 1.9 * axis.at(value), 1)
+
+
+def plot_x(values: Sequence[float]) -> list[float]:
+    """Rising `values` on a logarithmic axis. Where that would crowd their labels, they are spaced evenly."""
+    steps = np.diff(np.log(values))
+    steps = steps if len(steps) and steps.min() > 0.3 * steps.sum() else np.ones(len(steps))
+    return (100 + 220 * np.append(0, steps.cumsum() / steps.sum())).round(1).tolist() if len(steps) else [210.0]
+
+
+def scaled(gain: Mapping[str, float | None], factor: float, key: str = "gain") -> dict[str, float | None]:
+    """An interval in another unit, or with the opposite sign."""
+    value, low, high = (None if (figure := gain[name]) is None else factor * figure for name in (key, "low", "high"))
+    return {"gain": value, "low": low if factor > 0 else high, "high": high if factor > 0 else low}
+
+
+def ladder_lines(verdict: dict[str, Any]) -> dict[str, list[dict[str, float | None]]]:
+    """The chosen arm's gain at each rung, over random and the strongest baseline. For random, its rival's over it."""
+    gains, against = [rung["comparisons"] for rung in verdict["rungs"]], verdict["against"]
+    if verdict["chosen"] == "random":
+        return {"random": [scaled(rung[against], -1) for rung in gains]}
+    return {name: [rung[name] for rung in gains] for name in ("random", against)}
+
+
+def by_domain(general: dict[str, Any], arm: str) -> list[tuple[str, dict[str, float]]]:
+    """The arm's gain on each domain's general text, worst first."""
+    gains = ((name, entry["arms"][arm]) for name, entry in general["domains"].items())
+    return sorted(gains, key=lambda item: item[1]["gain"])
 
 
 def threshold_of(curve: Mapping[str, float]) -> float:

@@ -8,10 +8,9 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from quadmix.base.messages import without_secrets
 from quadmix.base.sizes import format_size
-from quadmix.config.presets import preset
 from quadmix.io.storage import atomic
 from quadmix.reporting import charts
-from quadmix.results.display import written_arm
+from quadmix.results import arms
 
 PAGE, EVIDENCE = "report.html", "report.json"
 
@@ -26,16 +25,16 @@ def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> 
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.globals |= {"charts": charts, "preset": preset, "written_arm": written_arm}
+    templates.globals |= {"charts": charts, "arms": arms}
     templates.filters |= {
         "size": format_size,
         "count_of": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "percent": _percent,
-        "signed": lambda value: f"{value:+.3f}".replace("-", "−"),
+        "signed": lambda value, digits=3: f"{value:+.{digits}f}".replace("-", "−"),
         "without_secrets": without_secrets,
         "file_name": lambda path: PurePath(path.partition("?")[0]).name,
     }
-    page = templates.get_template("report.html").render(result | {"evidence": evidence})
+    page = templates.get_template("report.html").render(result | {"result": result, "evidence": evidence})
     with atomic(path) as partial:
         # Control characters in users' text could hide or reverse the text around them.
         partial.write_text(_UNSEEN.sub("\ufffd", page), encoding="utf-8")

@@ -3,9 +3,7 @@
 import io
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from functools import singledispatch
-from pathlib import PurePath
 from typing import Any
 
 from rich import box
@@ -18,10 +16,6 @@ from quadmix.base.sizes import format_size
 
 Parts = Iterator[str | Table]
 _ROWS_SHOWN = 60
-_AFTER_DEMO = """
-To try it on your own text:
-  quadmix annotate YOUR_CORPUS --val-set core -o annotated
-  quadmix run annotated --domain cluster --quality target_similarity --quality word_share --quick -o run"""
 
 
 def print_result(result: results.Result, **settings: Any) -> Console:
@@ -34,13 +28,6 @@ def print_result(result: results.Result, **settings: Any) -> Console:
 def to_html(result: results.Result) -> str:
     console = print_result(result, record=True, file=io.StringIO(), width=120, force_jupyter=False)
     return console.export_html(inline_styles=True, code_format='<pre style="white-space:pre-wrap">{code}</pre>')
-
-
-def written_arm(verdict: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
-    """The arm that the others are measured against, and its gain over each. A version 1 run has no comparisons."""
-    if "comparisons" in verdict:
-        return verdict["chosen"], verdict["comparisons"]
-    return "recommended", {name: arm for name, arm in verdict["arms"].items() if "gain" in arm}
 
 
 def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
@@ -74,61 +61,9 @@ def _parts(result: results.Result) -> Parts:
 
 @_parts.register
 def _run(result: results.RunResult) -> Parts:
-    yield from _dry_run(result) if "estimate" in result else (result.verdict.summary, "", *_run_details(result))
+    from quadmix.results.run import run_parts
 
-
-@_parts.register
-def _demo(result: results.DemoResult) -> Parts:
-    yield from (*_run_details(result), "", result.verdict.summary, *_AFTER_DEMO.splitlines())
-
-
-def _run_details(result: results.RunResult) -> Parts:
-    verdict, search, plan = result.verdict, result.search, result.plan
-    reference, gains = written_arm(verdict)
-    cells = {name: (f"{g['gain']:+.3f}", f"{g['low']:+.3f} to {g['high']:+.3f}") for name, g in gains.items()}
-    yield _table(
-        f"Held-out loss: {verdict.documents:,} items, {plan['verdict_seeds']} seeds, {plan['verdict_proxy']} proxy",
-        ("Selection", "Loss", f"Above {reference}", "95% interval"),
-        [(name, f"{arm.loss:.3f}", *cells.get(name, ())) for name, arm in verdict.arms.items()],
-    )
-    shares = [(name, f"{row.share_before:.1%}", f"{row.share_after:.1%}") for name, row in result.domains.items()]
-    yield _table("Share of tokens", ("Domain", "Corpus", "Dataset"), shares)
-    yield from _spans(result.val_set)
-    yield "Spread across recipes / noise across seeds (near 1 tells nothing apart):"
-    for strategy, row in search["signal_and_noise"].items():
-        yield f"  {strategy:<13}{row['spread']:.3f} / {row['noise']:.3f} = {_figure(row['ratio'], '.1f')}"
-    if (fit := search["cross_validation"]["spearman"]) is not None:
-        yield f"The fit ranks proxies that it has not seen at Spearman {fit:.2f}."
-    if (unseen := verdict.unseen_share) < 0.999:
-        yield f"The search had seen {1 - unseen:.0%} of the verdict's documents; --proxy-tokens is that large."
-    yield "A small proxy's loss is evidence about a large model, not proof."
-    yield "The search used this set's items. For a clean final evaluation, ask only those that it held out:"
-    command = "score" if list(search["signal_and_noise"]) == ["whole"] else "eval"  # plain text has no questions
-    yield f"  quadmix {command} MODEL --held-out-of {shlex.quote(str(PurePath(result.held_out_ids).parent))}"
-    yield ""
-    yield f"Dataset: {result.dataset} ({result.documents:,} documents, {result.tokens:,} tokens)"
-    yield from (f"Recipe:  {result.recipe}", f"Report:  {result.report}")
-
-
-def _spans(valset: dict[str, Any]) -> Parts:
-    if valset["strategy"] == "auto":
-        rows = [(task, span) for task, span in valset["spans"].items() if span not in ("answer", "text")]
-        yield from _first_rows("Chosen spans", ("Task", "Scored on"), rows)
-
-
-def _dry_run(result: results.RunResult) -> Parts:
-    plan, valset, cost = result.plan, result.val_set, result.estimate
-    yield f"Output:   {format_size(plan['tokens'])} of {format_size(result.corpus['tokens'])} tokens"
-    yield f"Target:   {valset['name']}, {valset['search_documents']:,} items, {valset['held_out_documents']:,} held out"
-    yield from _spans(valset)
-    yield (
-        f"Search:   {plan['method']}, {plan['proxies']} {plan['search_proxy']} proxies of "
-        f"{format_size(plan['proxy_tokens'])} tokens, from {plan['pool_share']:.3g} of the corpus"
-    )
-    yield f"Verdict:  {plan['verdict_proxy']} proxies on {plan['verdict_seeds']} seeds"
-    time = timedelta(seconds=cost["seconds"])
-    yield f"Training: about {time} for {cost['trainings']} proxies, {cost['at_once']} at once on {plan['device']}"
-    yield "Disk:     " + ", ".join(f"{name} {size / 1e9:.3g} GB" for name, size in cost["disk_bytes"].items())
+    return run_parts(result)
 
 
 @_parts.register
