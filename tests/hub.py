@@ -4,6 +4,7 @@
         hub.add("owner/name", "data/a.parquet", content)    # or write under hub.root / "owner/name"
         hub.missing.add("a.parquet")    # 404 for any URL path that contains this
         hub.cut.add("a.parquet")        # promise the whole body, send half, and close
+        hub.commit("owner/name")        # keep serving the present files by their commit, whatever changes
         subprocess.run(..., env=os.environ | hub.env)
 
 Inside the block, huggingface_hub in this process and its children talks to the server. Load tokenizers before it:
@@ -13,6 +14,7 @@ models come from the local cache alone. `/static/NAME` serves `hub.root / "stati
 import hashlib
 import json
 import re
+import shutil
 import threading
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -24,6 +26,7 @@ from huggingface_hub import HfFileSystem, constants, hf_api
 
 _API = re.compile(r"/api/datasets/([^/]+/[^/]+)(?:/(revision|tree|paths-info)/[^/]+/?(.*))?")
 _FILE = re.compile(r"/datasets/([^/]+/[^/]+)/resolve/[^/]+/(.+)")
+_COMMIT = re.compile(r"/(?:revision|tree|resolve)/([0-9a-f]{40})")
 
 
 class Hub(ThreadingHTTPServer):
@@ -39,12 +42,17 @@ class Hub(ThreadingHTTPServer):
         self.requests: list[tuple[str, str]] = []  # method and URL path
         self.authorizations: dict[str, str | None] = {}  # by URL path
         self.bytes_sent = 0
+        self.commits: dict[str, Path] = {}
 
     def add(self, repo: str, name: str, content: bytes) -> Path:
         path = self.root / repo / name
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
         return path
+
+    def commit(self, repo: str) -> None:
+        sha = _stamp(self.root / repo)
+        self.commits[sha] = shutil.copytree(self.root / repo, self.root / "commits" / sha)
 
 
 @contextmanager
@@ -70,7 +78,7 @@ def serve_hub(root: Path):
 def _stamp(path: Path) -> str:
     """Stands in for a git hash: it changes when a file at or under `path` does."""
     files = [path] if path.is_file() else sorted(path.rglob("*"))
-    state = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return hashlib.sha1(repr(state).encode()).hexdigest()
 
 
@@ -99,8 +107,13 @@ class _Handler(BaseHTTPRequestHandler):
             return self._refuse("RepoNotFound")
         if hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             return self._refuse("GatedRepo", 401)
+        sha = _stamp(repo)
+        if (asked := _COMMIT.search(path)) and asked[1] != sha:
+            if asked[1] not in hub.commits:
+                return self._refuse("RevisionNotFound")
+            sha, repo = asked[1], hub.commits[asked[1]]
         if match.re is _FILE:
-            return self._file(repo / match[2], {"X-Repo-Commit": _stamp(repo)})
+            return self._file(repo / match[2], {"X-Repo-Commit": sha})
         if match[2] == "tree":
             return self._tree(repo, repo / match[3], url)
         if match[2] == "paths-info":
@@ -108,7 +121,7 @@ class _Handler(BaseHTTPRequestHandler):
             names = (json.loads(body) if body.startswith("{") else parse_qs(body))["paths"]
             return self._json([_entry(repo, repo / name) for name in names if (repo / name).exists()])
         files = [{"rfilename": file.relative_to(repo).as_posix()} for file in sorted(repo.rglob("*")) if file.is_file()]
-        return self._json({"id": match[1], "sha": _stamp(repo), "private": False, "siblings": files})
+        return self._json({"id": match[1], "sha": sha, "private": False, "siblings": files})
 
     do_HEAD = do_POST = do_GET
 

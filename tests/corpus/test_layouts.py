@@ -6,7 +6,6 @@ import pytest
 
 import quadmix
 from quadmix.errors import QuadmixError
-from quadmix.io.tables import files
 from tests.corpus import essential_web
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 from tests.hub import serve_hub
@@ -40,7 +39,7 @@ def test_essential_web_by_name_is_sampled_and_fetched_once(hub):
 
 @pytest.mark.parametrize("name", ["a.parquet", "a.jsonl", "a.jsonl.zst", "a.csv"])
 def test_a_large_remote_corpus_streams_and_a_change_is_seen(hub, monkeypatch, small_parts, tmp_path, name):
-    monkeypatch.setattr(files, "_COPY_LIMIT", 0)
+    monkeypatch.setenv("QUADMIX_COPY_LIMIT", "0")
     for seed, url in enumerate(["", "/data/*", f"/data/{name}"]):
         save(hub.root / "me/set/data" / name, documents(100, seed))
         assert rows_of(index_of(f"hf://datasets/me/set{url}")) == documents(100, seed)

@@ -5,6 +5,7 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
+from quadmix.api.corpus import open_corpus
 from quadmix.base.names import as_list
 from quadmix.base.progress import log
 from quadmix.config import defaults
@@ -12,13 +13,11 @@ from quadmix.config.commands import InspectConfig
 from quadmix.config.model import command
 from quadmix.config.saving import to_flags
 from quadmix.corpus import survey
-from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.describe import find_corpus, with_columns
 from quadmix.corpus.duplicates.rates import duplicate_rates
 from quadmix.corpus.index import index_corpus
 from quadmix.corpus.shards import MixedFolders
 from quadmix.corpus.spec import CorpusSpec
-from quadmix.execution import open_executor
 from quadmix.io.tables.columns import UnfitColumn
 from quadmix.results import InspectResult
 
@@ -39,11 +38,8 @@ def inspect(config: InspectConfig) -> InspectResult:
             if "text" not in keywords["sources"].get(name, {})
         ]
         given["text"] = sorted(set(texts), key=lambda text: (text != "text", text)) if set(texts) - {"text"} else None
-    spec = with_columns(files, given, keywords["sources"])
-    with open_executor(config.workers, config.ray) as executor:
-        if config.skip_bad_shards:
-            spec = without_bad_shards(spec, executor)
-            files = replace(files, shards=spec.shards, skipped=spec.skipped)
+    with open_corpus(with_columns(files, given, keywords["sources"]), config) as (spec, executor):
+        files = replace(files, shards=spec.shards, skipped=spec.skipped)
         found = survey.survey_columns(spec, executor)
         given["preset"] = given["preset"] or files.preset
         given["text"] = given["text"] or (None if spec.sources else survey.suggest_text(found))
@@ -55,7 +51,7 @@ def inspect(config: InspectConfig) -> InspectResult:
                 given["quality"] = survey.suggest_scores(found)
             layout = with_columns(files, given, keywords["sources"])
             try:
-                index = index_corpus(layout, executor, tokenizer=tokenizer, dedup=config.dedup)
+                index = index_corpus(layout, executor, tokenizer=tokenizer, dedup=config.dedup, signatures=True)
                 break
             except UnfitColumn as error:  # further down than the guess looked
                 if not guessed or given["preset"] or error.column not in (given["domain"], *given["quality"]):

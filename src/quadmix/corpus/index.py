@@ -18,12 +18,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from quadmix.base.hashing import document_keys, salt
+from quadmix.base.hashing import document_keys
 from quadmix.base.messages import listed
 from quadmix.base.progress import log, progress
 from quadmix.config import defaults
 from quadmix.corpus import scan, sidefiles
 from quadmix.corpus.duplicates.find import Copies, find_copies
+from quadmix.corpus.kept import ORIGIN, Keep, read_kept
 from quadmix.corpus.scan import ScanJob
 from quadmix.corpus.spec import CorpusSpec, Criterion
 from quadmix.corpus.table import COPIES, DocumentTable
@@ -32,7 +33,7 @@ from quadmix.execution import Executor
 from quadmix.io.storage import cache_dir, fingerprint, holds_array, read_json
 from quadmix.io.tables import columns, schemas
 from quadmix.io.tables.batches import Mark, Request, read_rows
-from quadmix.io.tables.files import Shard
+from quadmix.io.tables.files import COPY_LIMIT, Shard
 from quadmix.overlap.matching import RULES, hash_benchmark, save_hashes
 from quadmix.tokenizer import load_tokenizer
 
@@ -55,6 +56,7 @@ class Part:
     identity: int  # a hash of the shard, from which its documents' keys are derived
     overlaps: Path | None  # the shard's contaminated documents, if it has any
     source: str | None  # of all the shard's rows: a named source, or the value of their quadmix_source column
+    kept_text: Path | None = None  # of some of a streamed shard's rows
 
     @property
     def path(self) -> str:
@@ -90,6 +92,7 @@ class CorpusIndex:
     domain_documents: NDArray[np.int64]  # [domains]
     domain_tokens: NDArray[np.int64]  # [domains]
     missing_scores: NDArray[np.int64]  # [criteria]
+    text_bytes: int  # of every row, left out or not
     empty_documents: int
     contaminated_documents: int
     absent_scores: dict[str | None, NDArray[np.bool_]]  # [criteria], for each source with no value of some score
@@ -97,6 +100,7 @@ class CorpusIndex:
     duplicate_documents: int = 0
     copies: Copies | None = None  # None if they were not counted
     with_duplicates: "CorpusIndex | None" = None  # this index before any were left out
+    estimated: bool = False  # then it has totals and no parts: see `sizing.py`
 
     @property
     def criteria(self) -> tuple[str, ...]:
@@ -164,7 +168,11 @@ class CorpusIndex:
         self, part_number: int, rows: NDArray[np.int64], columns: Sequence[str] | None = None
     ) -> Iterator[pa.RecordBatch]:
         """The input's own columns for sorted `rows` of the shard. A dotted name brings its whole top-level column."""
-        return _read(self, self.parts[part_number], np.asarray(rows, np.int64), columns)
+        part, rows, text = self.parts[part_number], np.asarray(rows, np.int64), self.spec.text
+        only_text = columns and text in columns and set(columns) <= {text, *ORIGIN}
+        if columns and only_text and part.kept_text and len(rows) and (kept := read_kept(part.kept_text, rows)):
+            return (batch.rename_columns(["row", text, *ORIGIN]).select(columns) for batch in kept)
+        return _read(self, part_number, rows, columns)
 
     def texts(self, batch: pa.RecordBatch) -> pa.Array:
         """The text column, as large strings without nulls."""
@@ -172,9 +180,9 @@ class CorpusIndex:
 
 
 def _read(
-    index: CorpusIndex, part: Part, rows: NDArray[np.int64], names: Sequence[str] | None
+    index: CorpusIndex, number: int, rows: NDArray[np.int64], names: Sequence[str] | None
 ) -> Iterator[pa.RecordBatch]:
-    schema = index.schema
+    schema, part = index.schema, index.parts[number]
     if names is not None:
         paths = {name: columns.resolve(schema, name) for name in names}
         if absent := [name for name, path in paths.items() if path is None]:
@@ -182,7 +190,8 @@ def _read(
         names = list(dict.fromkeys(path[0] for path in paths.values() if path))
         schema = pa.schema([schema.field(name) for name in names])
     layout = index.spec.layout(part.shard.source)
-    for batch in read_rows(Request(part.shard, index.spec.text, names, part.mark), rows, pause=not part.last):
+    stop = None if part.last else index.parts[number + 1].mark
+    for batch in read_rows(Request(part.shard, index.spec.text, names, part.mark, stop=stop), rows, not part.last):
         yield schemas.conform(batch.rename_columns(scan.spelled_as_asked(batch.schema, layout)), schema)
 
 
@@ -193,11 +202,21 @@ def index_corpus(
     tokenizer: str = defaults.TOKENIZER,
     avoid: Sequence[str] = (),
     dedup: str = "off",
+    signatures: bool = False,
+    keep: Keep | None = None,
 ) -> CorpusIndex:
-    """Index the shards that the cache lacks. Documents that overlap `avoid` are left out, and then duplicates."""
-    scanned = replace(spec, quality=_stored_criteria(spec))
-    jobs = _scan_jobs(scanned, tokenizer, avoid)
+    """Index the shards that the cache lacks. Documents that overlap `avoid` are left out, and then duplicates.
+
+    Two options spare a later pass: `signatures` that of `duplicate_rates`, and `keep` a streamed shard's for pools.
+    """
+    jobs = [
+        replace(job, signatures=signatures or dedup == "near", keep=keep if job.shard.streamed_bytes else None)
+        for job in scan_jobs(spec, tokenizer, avoid)
+    ]
     waiting = [job for job in jobs if not job.done]
+    if streamed := sum(job.shard.streamed_bytes for job in waiting):
+        size = f"{streamed / 1e9:,.1f} GB"
+        log.info("Streaming %s, which writing will fetch again. %s sets the room for a local copy.", size, COPY_LIMIT)
     if waiting and (ngrams := waiting[0].ngrams) and not holds_array(ngrams):
         save_hashes(ngrams, hash_benchmark(avoid))
     threads = -(-executor.workers // max(len(waiting), 1))  # a lone huge file still uses every core
@@ -212,9 +231,9 @@ def index_corpus(
             summaries.append(read_json(job.summary_file))
             (of_source := seen[job.shard.source]).append(summaries[-1])
             if len(of_source) == min(_SHARDS_TO_FIND_A_COLUMN, sizes[job.shard.source]):
-                _check_columns(jobs[len(summaries) - len(of_source)], of_source)
-    index = _merge(spec, tokenizer, jobs, summaries)
-    if dedup != "off" or scanned != spec:
+                check_columns(jobs[len(summaries) - len(of_source)], of_source)
+    index = merge_summaries(spec, tokenizer, jobs, summaries)
+    if dedup != "off" or _stored_criteria(spec) != spec.quality:
         index = _with_copies(index, find_copies(index, executor, near=dedup == "near"), dedup)
     _log_summary(index)
     return index
@@ -249,8 +268,9 @@ def _with_copies(index: CorpusIndex, copies: Copies, dedup: str) -> CorpusIndex:
     )
 
 
-def _scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
+def scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[ScanJob]:
     """In the order of the shards, source by source."""
+    spec = replace(spec, quality=_stored_criteria(spec))
     folder, vocabulary = cache_dir().absolute() / "index", load_tokenizer(tokenizer).path.read_bytes()
     settings = [scan.VERSION, hashlib.sha256(vocabulary).hexdigest()]
     ngrams = folder / f"{fingerprint(RULES, list(avoid))}.npy" if len(avoid) else None
@@ -269,7 +289,7 @@ def _corpus_schema(summaries: list[dict[str, Any]]) -> pa.Schema:
     return schemas.unite(pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))) for text in distinct)
 
 
-def _check_columns(first: ScanJob, summaries: list[dict[str, Any]]) -> None:
+def check_columns(first: ScanJob, summaries: list[dict[str, Any]]) -> None:
     """`summaries` are those of one source's first shards."""
     found = {name for summary in summaries for name in summary["found"]}
     if found and (absent := [name for name in first.layout.required if name not in found]):
@@ -278,7 +298,9 @@ def _check_columns(first: ScanJob, summaries: list[dict[str, Any]]) -> None:
         raise columns.no_such_column(first.shard.path, absent[0], _corpus_schema(summaries))
 
 
-def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]) -> CorpusIndex:
+def merge_summaries(
+    spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: list[dict[str, Any]]
+) -> CorpusIndex:
     zeros: Any = partial(np.zeros, 2 + len(_stored_criteria(spec)), np.int64)
     totals: dict[str, NDArray[np.int64]] = defaultdict(zeros)
     sources: dict[str | None, NDArray[np.int64]] = defaultdict(zeros)
@@ -291,13 +313,13 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
         for name, count in zip(summary["domains"], counts, strict=True):
             totals[name] += count
             sources[summary["source"]] += count
-        # Keys come from a shard's first texts, so moving it changes no draw. Shards that begin alike are numbered.
-        identity = int(salt(alike[summary["identity"]], summary["identity"]))
+        identity, kept = scan.shard_identity(summary["identity"], alike[summary["identity"]]), job.keep
         alike[summary["identity"]] += 1
         for batch, part in enumerate(summary["parts"]):
             span = part["start"], part["stop"], part["bytes"], Mark(*part["mark"])
             last = batch == len(summary["parts"]) - 1
-            parts.append(Part(job.shard, *span, last, job.stem, batch, identity, overlaps, summary["source"]))
+            cached = job.stem, batch, identity, overlaps, summary["source"], kept and kept.file(job.stem)
+            parts.append(Part(job.shard, *span, last, *cached))
     domains = tuple(sorted(name for name, total in totals.items() if total[0]))
     scan.check_domain_count(len(domains), "The domain column")
     if not domains:
@@ -319,6 +341,7 @@ def _merge(spec: CorpusSpec, tokenizer: str, jobs: list[ScanJob], summaries: lis
         domain_tokens=tokens,
         missing_scores=(by_source[:, 2:] * ~absent).sum(axis=0),
         absent_scores={name: row for name, row in zip(sources, absent, strict=True) if row.any()},
+        text_bytes=sum(part.text_bytes for part in parts),
         empty_documents=sum(part.stop - part.start for part in parts) - contaminated - int(documents.sum()),
         contaminated_documents=contaminated,
     )

@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from quadmix.base.hashing import uniform
 from quadmix.base.progress import progress
 from quadmix.corpus.index import CorpusIndex
+from quadmix.corpus.kept import pool_draws
 from quadmix.corpus.scan import tokenize
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
@@ -49,7 +49,7 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
 
     tables = list(executor.map(partial(_sample_part, index, start, stop, seed), range(len(index.parts))))
     arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _fields(index)}
-    arrays["draw"] = uniform(arrays["key"], seed, "pool")
+    arrays["draw"] = pool_draws(arrays["key"], seed)
     arrays["offsets"] = np.concatenate([[0], np.cumsum(arrays["tokens"], dtype=np.int64)])
     for name, array in arrays.items():
         save_array(folder / f"pool.{name}.npy", array)
@@ -99,7 +99,7 @@ def open_pool(folder: Path) -> Pool:
 
 def _sample_part(index: CorpusIndex, start: float, stop: float, seed: int, number: int) -> DocumentTable:
     table = index.table(number)
-    draw = uniform(table.key, seed, "pool")
+    draw = pool_draws(table.key, seed)
     chosen = np.flatnonzero((draw >= start) & (draw < stop))
     arrays = {name: getattr(table, name)[chosen] for name in _fields(index)}
     return DocumentTable(**arrays, domains=table.domains, criteria=table.criteria)

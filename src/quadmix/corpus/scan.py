@@ -3,22 +3,28 @@
 KEY.arrow has a batch per part, with each document's domain, token count, scores and hash. KEY.json has the shard's
 schema, domains, totals and parts. KEY.AVOID.json lists the documents that overlap one validation set, so a new set
 costs another read but no tokenising.
+
+The same read can save the signatures of near duplicates and keep the pools' text.
 """
 
 import base64
 import hashlib
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.corpus.duplicates.hashes import text_hashes
+from quadmix.base.hashing import salt
+from quadmix.corpus.duplicates import hashes
+from quadmix.corpus.duplicates.signatures import SignatureWriter, signature_file
+from quadmix.corpus.kept import ORIGIN, Keep, KeptWriter
 from quadmix.corpus.sidefiles import SideColumn, is_side
 from quadmix.corpus.spec import Source
 from quadmix.errors import QuadmixError
@@ -47,6 +53,9 @@ class ScanJob:
     stem: Path  # FOLDER/KEY
     ngrams: Path | None  # AVOID.npy, the validation set's n-grams
     threads: int = 1
+    signatures: bool = False  # whether to save them too, if the shard is read
+    keep: Keep | None = None
+    peek: bool = False  # index only the first batch
 
     @property
     def documents_file(self) -> Path:
@@ -66,7 +75,15 @@ class ScanJob:
 
     @property
     def done(self) -> bool:
-        return self.indexed and (self.overlaps_file is None or _has_content(self.overlaps_file))
+        return self.indexed and not (self.lacks_overlaps or self.lacks_text)
+
+    @property
+    def lacks_overlaps(self) -> bool:
+        return bool(self.overlaps_file and not _has_content(self.overlaps_file))
+
+    @property
+    def lacks_text(self) -> bool:
+        return bool(self.keep and not self.keep.is_in(self.keep.file(self.stem)))
 
 
 def _has_content(path: Path) -> bool:
@@ -94,41 +111,69 @@ def load_part(file: Path, number: int, fields: int) -> list[NDArray[Any]]:
         raise QuadmixError(f"The cached index {file} cannot be read ({error}). Delete it and run again.") from None
 
 
+def shard_identity(first_texts: str, earlier_alike: int = 0) -> int:
+    """Documents' keys come from a hash of their shard's first texts, so moving it changes no draw."""
+    return int(salt(earlier_alike, first_texts))
+
+
+class _Scanned(NamedTuple):
+    mark: Mark
+    batch: pa.RecordBatch
+    texts: pa.Array
+    measured: tuple[NDArray[np.int64], NDArray[np.uint64]] | None  # token counts and hashes
+    overlapping: NDArray[np.intp] | None
+    signatures: hashes.Signatures | None
+
+
 def scan_shard(job: ScanJob) -> None:
     """Write whichever of the shard's cache files are missing, in one read."""
-    layout, path = job.layout, job.shard.path
+    layout, path, indexing = job.layout, job.shard.path, not job.indexed
     own = [column for column in layout.columns if not is_side(column)]
-    request = Request(job.shard, layout.text, [layout.text, "id"] if job.indexed else [*own, "id", SOURCE_COLUMN])
+    request = Request(job.shard, layout.text, [*(own if indexing else [layout.text]), "id", *ORIGIN], peek=job.peek)
     declared, required = declared_schema(request), [column for column in own if column in layout.required]
     if declared and (absent := [column for column in required if not columns.resolve(declared, column)]):
         raise columns.no_such_column(path, absent[0], declared)
-    ngrams = job.ngrams and load_hashes(job.ngrams)
-    indexing = not job.indexed
+    ngrams = load_hashes(job.ngrams) if job.ngrams and (indexing or job.lacks_overlaps) else None
+    parts = [] if indexing else read_json(job.summary_file)["parts"]
+    files = [signature_file(job.stem, part["start"], part["stop"]) for part in parts]
+    signer = SignatureWriter(job.stem, parts) if job.signatures and not (files and files[-1].exists()) else None
 
-    def process(item: tuple[Mark, pa.RecordBatch]) -> tuple[Mark, pa.RecordBatch, pa.Array, Any, Any]:
+    def process(item: tuple[Mark, pa.RecordBatch]) -> _Scanned:
         for column in own:
             columns.check_spelling(item[1], column, path)
         texts = columns.texts_of(item[1], layout.text, path)
-        measured = (np.diff(tokenize(texts, job.tokenizer)[1]), text_hashes(texts)) if indexing else None
-        return *item, texts, measured, np.flatnonzero(overlapping(texts, ngrams)) if ngrams else None
+        measured = (np.diff(tokenize(texts, job.tokenizer)[1]), hashes.text_hashes(texts)) if indexing else None
+        hits = np.flatnonzero(overlapping(texts, ngrams)) if ngrams else None
+        return _Scanned(*item, texts, measured, hits, hashes.signatures(texts) if signer else None)
 
-    row = 0
+    row, first_texts = 0, hashlib.blake2b(digest_size=8)
     overlaps: list[tuple[int, str | None]] = []
     with ExitStack() as stack:
         if indexing:
-            writer = _PartWriter(job, declared, stack.enter_context(atomic(job.documents_file)), stack)
-        for mark, batch, texts, measured, hits in threaded_map(process, read_all(request), job.threads):
-            if indexing:
+            writer = _PartWriter(job, declared, parts, stack.enter_context(atomic(job.documents_file)), stack)
+        keeper = KeptWriter(job.keep, job.stem, stack) if job.keep and job.lacks_text else None
+        batches = islice(stack.enter_context(closing(read_all(request))), 1 if job.peek else None)
+        for mark, batch, texts, measured, hits, signatures in threaded_map(process, batches, job.threads):
+            for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
+                first_texts.update(text.encode())
+            if measured:
                 writer.add(mark, row, batch, texts, *measured)
+            if signer and signatures is not None:
+                signer.add(signatures)
+            if keeper:
+                known = row + len(batch) >= _IDENTITY_TEXTS
+                keeper.add(row, batch, texts, shard_identity(first_texts.hexdigest()) if known else None)
             if hits is not None and len(hits):
                 ids = [None if name is None else str(name) for name in columns.get(batch, "id").take(hits).to_pylist()]
                 overlaps += zip((row + hits).tolist(), ids, strict=True)
             row += len(batch)
         if indexing:
-            summary = writer.finish()
+            summary = {"version": VERSION, "identity": first_texts.hexdigest()} | writer.finish()
+        if signer:
+            signer.finish()
     if indexing:
         write_json(job.summary_file, summary)
-    if job.overlaps_file:
+    if job.overlaps_file and ngrams is not None:
         write_json(
             job.overlaps_file, {"documents": overlaps, "totals": _totals_of_rows(job, [row for row, _ in overlaps])}
         )
@@ -160,19 +205,20 @@ def spelled_as_asked(schema: pa.Schema, layout: Source) -> list[str]:
 class _PartWriter:
     """Groups a shard's batches into parts, writes them, and keeps totals per domain."""
 
-    def __init__(self, job: ScanJob, declared: pa.Schema | None, file: Path, stack: ExitStack) -> None:
+    def __init__(
+        self, job: ScanJob, declared: pa.Schema | None, parts: list[dict[str, Any]], file: Path, stack: ExitStack
+    ) -> None:
         self._job, self._layout, self._declared = job, job.layout, declared
         self._schema = pa.schema([]) if declared is None else declared
         self._sides = {column: SideColumn(column, side) for column, side in job.sides.items()}
         scores = {f"score{number}": pa.float64() for number in range(len(job.layout.quality))}
-        hashes = {"hash0": pa.uint64(), "hash1": pa.uint64()}
-        self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores, **hashes})
+        halves = {"hash0": pa.uint64(), "hash1": pa.uint64()}
+        self._fields = pa.schema({"domain": pa.int32(), "tokens": pa.int32(), **scores, **halves})
         self._file = stack.enter_context(pa.ipc.new_file(str(file), self._fields))
         self._domains: dict[str, int] = {}
         self._sources: set[str | None] = set()
         self._totals = np.zeros((0, 2 + len(scores)), np.int64)
-        self._identity = hashlib.blake2b(digest_size=8)
-        self._parts: list[dict[str, Any]] = []
+        self._parts = parts
         self._pending: list[pa.RecordBatch] = []
 
     def add(
@@ -186,8 +232,6 @@ class _PartWriter:
     ) -> None:
         if self._declared is None:
             self._schema = schemas.merge([self._schema, schemas.observed(batch)])
-        for text in texts[: max(_IDENTITY_TEXTS - row, 0)].to_pylist():
-            self._identity.update(text.encode())
         self._sources.update(columns.get(batch, SOURCE_COLUMN).cast(pa.string()).unique().to_pylist())
         sides = {name: side.take(columns.get(batch, "id"), texts) for name, side in self._sides.items()}
 
@@ -239,7 +283,7 @@ class _PartWriter:
 
     def finish(self) -> dict[str, Any]:
         self._flush()
-        for side in self._sides.values():
+        for side in () if self._job.peek else self._sides.values():
             side.finish()
         layout = self._layout
         found = [name for name in layout.columns if columns.resolve(self._schema, name)]
@@ -251,8 +295,6 @@ class _PartWriter:
             for name, kind in zip(spelled_as_asked(self._schema, layout), self._schema.types, strict=True)
         ]
         return {
-            "version": VERSION,
-            "identity": self._identity.hexdigest(),
             "schema": base64.b64encode(pa.schema(fields).serialize()).decode(),
             "found": found + [name for name, side in self._sides.items() if side.seen],
             "source": layout.name or (self._sources.pop() if len(self._sources) == 1 else None),

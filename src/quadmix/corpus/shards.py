@@ -175,7 +175,7 @@ def _may_be_shard(table: str, texts: Sequence[str]) -> bool:
 
 def columns_in(shard: Shard, text: str) -> pa.Schema:
     """For a format that declares no columns, those of the first rows."""
-    if (declared := declared_schema(Request(shard, text))) is not None:
+    if (declared := declared_schema(Request(shard, text, peek=True))) is not None:
         return declared.remove_metadata()
     batch = first_batch(Request(shard, text))
     return batch.schema if batch else pa.schema([])
@@ -229,7 +229,7 @@ def _without_companions(sizes: Mapping[str, int | None], texts: Sequence[str]) -
 
 def _is_description(file: str, named: bool, text: str) -> bool:
     """Whether a .json file holds no documents. With a description's name, it needs two texts to count as data."""
-    with reading(file, content=False), open_shard(stat(file)) as stream:
+    with reading(file, content=False), open_shard(stat(file), peek=True) as stream:
         head = stream.read(_DESCRIPTION_BYTES)
     key = text.rpartition(".")[2]
     texts = len(re.findall(rb'"%b"\s*:\s*"' % re.escape(key.encode()), head, re.IGNORECASE))

@@ -94,7 +94,10 @@ def _write_tokens(shard: OutputShard, path: Path, dtype: np.dtype) -> NDArray[np
     end, lengths = load_tokenizer(shard.tokenizer).end_of_text, [np.zeros(1, np.int64)]
     with path.open("wb") as file:
         for batch in shard.batches:
-            tokens, offsets = tokenize(batch.column(0), shard.tokenizer)
+            if pa.types.is_large_list((column := batch.column(0)).type):  # ids already, as a proxy's data is
+                tokens, offsets = column.flatten().to_numpy(), column.offsets.to_numpy() - column.offsets[0].as_py()
+            else:
+                tokens, offsets = tokenize(column, shard.tokenizer)
             file.write(np.insert(tokens.astype(dtype, copy=False), offsets[1:], end).data)
             lengths.append(np.diff(offsets) + 1)
     return np.cumsum(np.concatenate(lengths))

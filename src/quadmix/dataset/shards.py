@@ -92,7 +92,7 @@ def write_shards(writer: ShardWriter, executor: Executor) -> Files:
         groups = part_groups(ceil(index.domain_documents.sum() / _WEIGHTS_PER_FILE))
         shards = map_jobs("Writing", partial(_write_weights, writer), groups)
     else:
-        corpus_bytes = sum(part.text_bytes for part in index.parts)
+        corpus_bytes = index.text_bytes
         documents, text = selection.documents, corpus_bytes * (selection.tokens / index.domain_tokens.sum())
         if writer.format.content == "weights":
             documents, text = index.domain_documents, np.zeros_like(text)

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from quadmix.base.progress import progress
 from quadmix.corpus.duplicates import buckets, hashes, partitions
 from quadmix.corpus.duplicates.buckets import LEVELS, POSITION, POSITION_BITS, Integers
+from quadmix.corpus.duplicates.signatures import signature_file
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import (
@@ -198,34 +199,30 @@ def _group_hashes(work: _Pass, partition: int) -> None:
 
 
 def _near_changes(work: _Pass, executor: Executor) -> list[Path]:
-    index, spans = work.index, work.copies.count
-    waiting = [part for part in range(len(index.parts)) if not holds_array(_signature_file(index, part))]
-    _run(executor, "Finding duplicates: signatures", partial(_save_signatures, index), waiting)
+    spans = work.copies.count
+    sign_corpus(work.index, executor)
     _round(work, executor, _scatter_bands, "bands", spans, spans * _BAND_PARTITIONS)
     _round(work, executor, _pair_bands, "candidates", spans * _BAND_PARTITIONS, spans)
     return _choose_copies(work, _round(work, executor, _verify_pairs, "pairs", spans, LEVELS))
 
 
+def sign_corpus(index: "CorpusIndex", executor: Executor) -> None:
+    """Read the parts whose signatures the indexing pass did not save."""
+    waiting = [part for part in range(len(index.parts)) if not holds_array(_signature_file(index, part))]
+    _run(executor, "Finding duplicates: signatures", partial(_save_signatures, index), waiting)
+
+
 def _signature_file(index: "CorpusIndex", number: int) -> Path:
     part = index.parts[number]
-    return part.stem.with_suffix(f".{fingerprint(VERSION, RULES, part.start, part.stop)}.npy")
-
-
-def read_signatures(index: "CorpusIndex", part: int, rows: Integers) -> hashes.Signatures:
-    """Of sorted `rows`, which count from the part's start."""
-    result, done = np.empty((len(rows), hashes.PERMUTATIONS), np.uint8), 0
-    for batch in index.read(part, rows + index.parts[part].start, [index.spec.text]):
-        result[done : done + len(batch)] = hashes.signatures(index.texts(batch))
-        done += len(batch)
-    return result
+    return signature_file(part.stem, part.start, part.stop)
 
 
 def _save_signatures(index: "CorpusIndex", part: int) -> None:
-    rows = np.arange(index.parts[part].stop - index.parts[part].start)
-    save_array(_signature_file(index, part), read_signatures(index, part, rows))
+    batches = index.read(part, np.arange(index.parts[part].start, index.parts[part].stop), [index.spec.text])
+    save_array(_signature_file(index, part), np.concatenate([hashes.signatures(index.texts(each)) for each in batches]))
 
 
-def _signatures(index: "CorpusIndex", part: int) -> hashes.Signatures:
+def load_signatures(index: "CorpusIndex", part: int) -> hashes.Signatures:
     return np.asarray(np.load(_signature_file(index, part), "c"))
 
 
@@ -236,7 +233,7 @@ def _scatter_bands(work: _Pass, span: int) -> None:
         stored = work.index.stored(part)
         rows = np.flatnonzero(stored.kept & (work.exact.of_part(part) > 0))
         priority = priorities(stored, work.copies.starts[part])[rows]
-        pieces.append(buckets.band_records(_signatures(work.index, part), rows, priority))
+        pieces.append(buckets.band_records(load_signatures(work.index, part), rows, priority))
     records, count = np.concatenate(pieces) if pieces[1:] else pieces[0], work.copies.count * _BAND_PARTITIONS
     partitions.write(work.file("bands", span), records, partitions.by_key(records, count), count)
 
@@ -255,12 +252,12 @@ def _verify_pairs(work: _Pass, span: int) -> None:
     index, copies = work.index, work.copies
     packed = np.sort(partitions.read(work.files("candidates", copies.count * _BAND_PARTITIONS), span, 1).ravel())
     earlier, rows = np.divmod(packed[np.diff(packed, prepend=-1) != 0], 1 << _ROW_BITS)
-    own = np.concatenate([_signatures(index, part) for part in copies.parts(span)])
+    own = np.concatenate([load_signatures(index, part) for part in copies.parts(span)])
     similar, ends = np.zeros(len(rows), np.bool_), np.searchsorted(earlier, copies.starts)
     for part in np.flatnonzero(np.diff(ends)).tolist():
         here = slice(ends[part], ends[part + 1])
         others = earlier[here] - copies.starts[part]
-        similar[here] = buckets.similar_pairs(own, rows[here], _signatures(index, part), others)
+        similar[here] = buckets.similar_pairs(own, rows[here], load_signatures(index, part), others)
     priority = np.concatenate([priorities(index.stored(part), copies.starts[part]) for part in copies.parts(span)])
     later, earlier = priority[rows[similar]], earlier[similar]
     order = np.argsort(later, kind="stable")

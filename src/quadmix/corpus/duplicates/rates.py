@@ -1,7 +1,7 @@
 """The share of each domain's documents that are exact copies, and near copies, whether or not they are left out.
 
 Near copies are counted in a small corpus, and estimated in a large one. A sample alone would miss nearly all of them,
-since a copy's original is seldom drawn with it. So the sample is compared with the whole corpus, which costs a read.
+since a copy's original is seldom drawn with it. So the sample is compared with every document's signature.
 """
 
 from contextlib import suppress
@@ -15,7 +15,7 @@ from quadmix.base.hashing import uniform
 from quadmix.base.progress import progress
 from quadmix.corpus.duplicates import buckets
 from quadmix.corpus.duplicates.buckets import Integers, Records
-from quadmix.corpus.duplicates.find import Copies, find_copies, priorities, read_signatures
+from quadmix.corpus.duplicates.find import Copies, find_copies, load_signatures, priorities, sign_corpus
 from quadmix.corpus.duplicates.hashes import Signatures
 from quadmix.corpus.index import CorpusIndex
 from quadmix.errors import QuadmixError
@@ -60,6 +60,7 @@ def _near_shares(index: CorpusIndex, exact: Copies, executor: Executor) -> NDArr
     file = exact.folder / f"near-{fingerprint(RULES, SAMPLE_DOCUMENTS)}.json"
     with suppress(QuadmixError):  # absent or damaged
         return np.array(read_json(file))
+    sign_corpus(index, executor)
     parts, count = range(len(index.parts)), len(index.domains)
     distinct = index.domain_documents - exact.dropped[:, 0]
     shares = max(SAMPLE_DOCUMENTS / count, _LEAST_PER_DOMAIN) / np.maximum(distinct, 1)
@@ -88,13 +89,13 @@ def _draw(
     rows = table.row - index.parts[part].start
     chosen = (uniform(table.key, 0, "near duplicates") < shares[table.domain]) & (exact.of_part(part)[rows] > 0)
     priority = priorities(index.stored(part), exact.starts[part])[rows[chosen]]
-    return read_signatures(index, part, rows[chosen]), priority, table.domain[chosen]
+    return load_signatures(index, part)[rows[chosen]], priority, table.domain[chosen]
 
 
 def _compare(index: CorpusIndex, exact: Copies, sample: _Sample, part: int) -> Integers:
     stored = index.stored(part)
     rows = np.flatnonzero(stored.kept & (exact.of_part(part) > 0))
-    signatures, numbers = read_signatures(index, part, rows), np.arange(len(rows))
+    signatures, numbers = load_signatures(index, part)[rows], np.arange(len(rows))
     records, marked = buckets.band_records(signatures, numbers, numbers), np.zeros(len(sample.priority), np.bool_)
     buckets.mark_outranked(*sample, signatures, records, priorities(stored, exact.starts[part])[rows], marked)
     return np.flatnonzero(marked)

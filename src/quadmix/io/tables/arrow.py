@@ -6,12 +6,14 @@ import pyarrow as pa
 
 from quadmix.io.tables.batches import BLOCK_BYTES, BLOCK_ROWS, Mark, Request, RowBlock
 from quadmix.io.tables.columns import check_shape
+from quadmix.io.tables.files import WHOLE, expect
 
 _FILE_MAGIC = b"ARROW1"
 
 
 def blocks(request: Request) -> Iterator[RowBlock]:
     with request.open_seekable() as stream:
+        expect(stream, lambda: WHOLE)
         is_file = stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
         stream.seek(0)
         reader = pa.ipc.open_file(stream) if is_file else pa.ipc.open_stream(stream)

@@ -9,7 +9,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import chain
 from types import ModuleType
@@ -23,11 +23,12 @@ from quadmix.base.names import codec, suffix
 from quadmix.io.storage import cache_dir
 from quadmix.io.tables import FORMATS
 from quadmix.io.tables.columns import check_shape, get, is_text, resolve
-from quadmix.io.tables.files import Partition, Shard, open_shard, reading
+from quadmix.io.tables.files import WHOLE, Partition, Shard, open_shard, reading
 from quadmix.io.tables.schemas import take
 
 BLOCK_BYTES = 4 << 20
 BLOCK_ROWS = 1 << 15
+_READ_AHEAD = 2 << 20  # bytes that a reader of lines may take past its last row
 
 Rows = NDArray[np.int64]
 
@@ -46,14 +47,22 @@ class Request:
     columns: Sequence[str] | None = None  # a format may return more
     start: Mark = Mark()  # noqa: RUF009
     stream: Any = None  # the shard's bytes, if they are open already
+    # The rest only tells a streamed file what to fetch.
+    peek: bool = False  # only the columns or the first rows are wanted
+    stop: Mark | None = field(default=None, compare=False)  # no later block is wanted
+    rows: Rows | None = field(default=None, compare=False)  # nor any other row
 
-    def open(self) -> AbstractContextManager[pa.NativeFile]:
-        return open_shard(self.shard) if self.stream is None else nullcontext(self.stream)
+    def open(self, in_order: bool = True) -> AbstractContextManager[pa.NativeFile]:
+        """A format that is not read `in_order`, from the start's offset, says itself what it will read."""
+        span = (self.start.offset, self.stop.offset + _READ_AHEAD if self.stop and self.stop.offset else WHOLE[1])
+        if self.stream is not None:
+            return nullcontext(self.stream)
+        return open_shard(self.shard, span if in_order else (0, 0), self.peek)
 
     @contextmanager
     def open_seekable(self) -> Iterator[Any]:
         """For a format that is read from its end: a file that was compressed as a whole is unpacked first."""
-        with self.open() as stream:
+        with self.open(in_order=False) as stream:
             if stream.seekable():
                 yield stream
                 return
@@ -103,7 +112,7 @@ def declared_schema(request: Request) -> pa.Schema | None:
 
 
 def first_batch(request: Request) -> pa.RecordBatch | None:
-    with closing(read_all(request)) as batches:
+    with closing(read_all(replace(request, peek=True))) as batches:
         return next((batch for _, batch in batches), None)
 
 
@@ -119,7 +128,7 @@ def read_rows(request: Request, rows: Rows, pause: bool) -> Iterator[pa.RecordBa
     if not len(rows):
         return
     with reading(request.shard.path):
-        resumed, blocks = _resume(request, rows[0])
+        resumed, blocks = _resume(replace(request, rows=rows), rows[0])
         for block in chain(resumed, blocks):
             low, high = np.searchsorted(rows, [block.mark.row, block.mark.row + block.rows])
             if high > low:

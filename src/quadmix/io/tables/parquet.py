@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 
 from quadmix.io.tables.batches import BLOCK_BYTES, BLOCK_ROWS, Mark, Request, RowBlock, Rows
 from quadmix.io.tables.columns import resolve
+from quadmix.io.tables.files import expect
 from quadmix.io.tables.schemas import EXACT_IN_A_FLOAT, take, with_wide_integers
 
 
@@ -20,6 +21,7 @@ def blocks(request: Request) -> Iterator[RowBlock]:
         if request.columns is not None:
             declared = file.schema_arrow
             columns = [".".join(path) for name in request.columns if (path := resolve(declared, name))]
+        expect(stream, partial(_byte_ranges, file.metadata, columns, request.rows))
         row, size, groups = request.start.row, 0, []
         for number in range(request.start.offset, file.num_row_groups):
             groups.append(number)
@@ -30,6 +32,21 @@ def blocks(request: Request) -> Iterator[RowBlock]:
                 batch_rows = int(np.clip(rows * 2 * BLOCK_BYTES // max(size, 1), 1, BLOCK_ROWS))
                 yield RowBlock(Mark(row, groups[0]), rows, partial(_load, file, columns, groups, counts, batch_rows))
                 row, size, groups = row + rows, 0, []
+
+
+def _byte_ranges(metadata: pq.FileMetaData, columns: list[str] | None, rows: Rows | None) -> list[tuple[int, int]]:
+    """Of the column chunks that hold `rows` of `columns`."""
+    groups = [metadata.row_group(number) for number in range(metadata.num_row_groups)]
+    if rows is not None:
+        ends = np.cumsum([group.num_rows for group in groups])
+        groups = [groups[number] for number in np.unique(np.searchsorted(ends[:-1], rows, side="right"))]
+    wanted = tuple(f"{name}." for name in columns) if columns is not None else ""
+    leaves = [
+        leaf for leaf in range(metadata.num_columns) if f"{metadata.schema.column(leaf).path}.".startswith(wanted)
+    ]
+    chunks = [group.column(leaf) for group in groups if group.num_rows for leaf in leaves]
+    starts = [chunk.dictionary_page_offset or chunk.data_page_offset for chunk in chunks]
+    return [(start, start + chunk.total_compressed_size) for start, chunk in zip(starts, chunks, strict=True)]
 
 
 def _load(
