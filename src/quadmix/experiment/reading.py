@@ -20,6 +20,7 @@ from quadmix.io import hub
 from quadmix.tokenizer import load_tokenizer
 
 _POOLED_WHOLE = 500_000_000  # bytes; the pools of a corpus this small hold nearly all of it
+_LEAST_KEPT = 0.05  # the general text is drawn from this share
 _MARGIN = 0.75  # the share of its estimated size that a corpus may turn out to have
 
 
@@ -49,7 +50,7 @@ def _text_to_keep(corpus: CorpusSpec, config: RunConfig, scale: Scale) -> Keep |
     for size in (_MARGIN, 1, 1 / _MARGIN):
         with suppress(QuadmixError):  # a budget is refused by the real size, and never by a guess
             plan = make_plan(config, scale, documents, int(size * tokens), load_tokenizer(config.tokenizer).vocab_size)
-            return Keep(config.seed, plan.pooled_share)
+            return Keep(config.seed, max(plan.pooled_share, _LEAST_KEPT))
     return None
 
 
