@@ -1,11 +1,12 @@
 """`quadmix run` and `quadmix rescore`. Both call `prepare`, then the stages in `experiment.pipeline`."""
 
+from functools import partial
 from pathlib import Path
 
+from quadmix.api.corpus import open_corpus
 from quadmix.config.commands import RescoreConfig, RunConfig
 from quadmix.config.model import command
 from quadmix.config.saving import SavedCommand, command_line, to_yaml
-from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
@@ -16,6 +17,7 @@ from quadmix.experiment.estimate import dry_run
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.pipeline import run_stages
 from quadmix.experiment.prepare import prepare
+from quadmix.experiment.reading import at_commits_of
 from quadmix.results import RunResult
 
 # What belongs to one validation set does not carry over to another.
@@ -26,10 +28,8 @@ _OF_THE_SET = ("val_column", "num_samples_per_task", "strategy", "task_weight")
 def run(config: RunConfig) -> RunResult:
     """Find a recipe for `corpus`, check it against baselines and write the dataset. Call it again to resume."""
     folder = RunFolder(Path(config.output).absolute())
-    corpus = describe_corpus(config.corpus, **config.layout(), quick=config.quick, exclude=folder.path)
-    with open_executor(config.workers, config.ray) as executor:
-        if config.skip_bad_shards:
-            corpus = without_bad_shards(corpus, executor)
+    describe = partial(describe_corpus, config.corpus, **config.layout(), quick=config.quick, exclude=folder.path)
+    with at_commits_of(folder), open_corpus(describe(), config) as (corpus, executor):
         prepared = prepare(corpus, config, folder, executor, engine := make_engine(config, executor))
         if config.dry_run:
             return dry_run(prepared)
@@ -55,7 +55,7 @@ def rescore(config: RescoreConfig) -> RunResult:
     settings = RunConfig(
         **before | reset | changes | {"device": config.device, "ray": config.ray, "trainer": config.trainer}
     )
-    with open_executor(config.workers, config.ray) as executor:
+    with at_commits_of(source, rescoring=True), open_executor(config.workers, config.ray) as executor:
         corpus, engine = CorpusSpec.from_json(earlier.description["corpus"]), make_engine(settings, executor)
         prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.trains_on
         lines = [*earlier.commands, command_line("rescore", config, device=device)]

@@ -39,7 +39,7 @@ def sample(config: SampleConfig) -> SampleResult:
     check_output(output, config.format, tokenizer)
     # What can be refused without the index is refused before the corpus is read.
     recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
-    protected = protect_sample(recipe, spec, vars(config), tokenizer)
+    protected = protect_sample(recipe, spec, config, tokenizer)
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)

@@ -1,13 +1,15 @@
 """Finding a recipe's targets and tokenizer again, so that a dataset never holds the items it was chosen to resemble."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from quadmix.config import defaults
+from quadmix.config.commands import RunConfig, SampleConfig
+from quadmix.config.options import Targets
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.annotated import scored_targets
 from quadmix.errors import QuadmixError
@@ -39,24 +41,25 @@ class Protected(NamedTuple):
 
 
 def protect(
-    options: Mapping[str, Any],
+    options: RunConfig | SampleConfig,
     tokenizer: str,
     earlier: Sequence[TargetRecord] = (),
     folder: Path | None = None,
     corpus: CorpusSpec | None = None,
+    cap: int | None = None,
 ) -> Protected:
     """The sets that a command's `options` name, the `earlier` ones of a recipe in `folder`, and those of the scores.
 
-    `options` has `val_set`, `eval_bundle`, `val_source`, `val_column`, `seed` and `decontaminate`. Without
-    decontamination, an earlier target that cannot be found is passed on as it was recorded.
+    `cap` is a run's items per task. Without decontamination, an earlier target that cannot be found is passed on as it
+    was recorded.
     """
-    named = [_load(record, tokenizer) for record in target_records(options)]
+    named = [_load(record, tokenizer) for record in target_records(vars(options) | {"num_samples_per_task": cap})]
     found, lost = [], []
     for record in _with_scored(earlier, corpus, [record for record, _ in named]):
         try:
             found.append(_find(record, named, options, tokenizer, folder))
         except QuadmixError:
-            if options["decontaminate"]:
+            if options.decontaminate:
                 raise
             lost.append(record)
     # A set that is named again replaces its old record, whose path may be stale.
@@ -64,10 +67,10 @@ def protect(
     return Protected((*lost, *records.values()), {str(record.fingerprint): texts for record, texts in found + named})
 
 
-def protect_sample(recipe: Recipe, corpus: CorpusSpec, options: Mapping[str, Any], tokenizer: str) -> Protected:
+def protect_sample(recipe: Recipe, corpus: CorpusSpec, options: SampleConfig, tokenizer: str) -> Protected:
     """What `sample` keeps out. Targets are read with the recipe's own tokenizer where it is at hand."""
-    if not options["decontaminate"]:
-        if options["val_set"]:
+    if not options.decontaminate:
+        if options.val_set:
             raise QuadmixError("--val-set names text to keep out, and --no-decontaminate keeps all. Give only one.")
         return Protected(_with_scored(recipe.targets, corpus), {})
     if recipe.tokenizer and recipe.tokenizer.name != tokenizer:
@@ -125,9 +128,7 @@ def _load(record: TargetRecord, tokenizer: str) -> _Loaded:
     return replace(record, fingerprint=fingerprint(texts)), texts
 
 
-def _find(
-    record: TargetRecord, named: list[_Loaded], options: Mapping[str, Any], tokenizer: str, folder: Path | None
-) -> _Loaded:
+def _find(record: TargetRecord, named: list[_Loaded], options: Targets, tokenizer: str, folder: Path | None) -> _Loaded:
     """Among the sets that were named, else in the run's folder, else where the record or the options say."""
     for other, texts in named:
         # With no fingerprint, a file is known by its name alone. A named set also depends on its options.
@@ -138,9 +139,9 @@ def _find(
         with suppress(QuadmixError, OSError):  # absent or damaged
             if fingerprint(texts := list(unpack(file.read_bytes(), file))) == record.fingerprint:
                 return record, texts
-    elsewhere = replace(record, source=options["val_source"] or record.source)
-    if record.name == "core" and (options["eval_bundle"] or any(other.name == "core" for other, _ in named)):
-        elsewhere = replace(elsewhere, eval_bundle=target_records({**options, "val_set": "core"})[0].eval_bundle)
+    elsewhere = replace(record, source=options.val_source or record.source)
+    if record.name == "core" and (options.eval_bundle or any(other.name == "core" for other, _ in named)):
+        elsewhere = replace(elsewhere, eval_bundle=target_records(vars(options) | {"val_set": "core"})[0].eval_bundle)
     candidates = [record, elsewhere] if record.eval_bundle else [elsewhere, record]
     for candidate in candidates[: 1 + (elsewhere != record)]:
         fault = 'Its text has changed. To accept that, remove the target\'s "fingerprint" from a copy of the recipe.'

@@ -56,6 +56,11 @@ class RunPlan:
         return self.verdict_windows[0][0], self.verdict_windows[-1][1]
 
     @property
+    def pooled_share(self) -> float:
+        """The end of the highest window. A streamed corpus's text is kept up to it."""
+        return max(self.search_window[1], self.verdict_span[1])
+
+    @property
     def unseen_share(self) -> float:
         """Of the verdict's documents, the share that the search did not see."""
         start, stop = self.verdict_span

@@ -8,7 +8,7 @@ from quadmix.base.progress import log
 from quadmix.base.sizes import format_size
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import SavedCommand, saved_values
-from quadmix.corpus.index import CorpusIndex, index_corpus
+from quadmix.corpus.index import CorpusIndex
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.dataset.targets import Protected, protect
 from quadmix.dataset.write import check_output
@@ -18,8 +18,10 @@ from quadmix.experiment.earlier import EarlierRun
 from quadmix.experiment.engine import check_same_trainer
 from quadmix.experiment.folder import HELD_OUT, RunFolder
 from quadmix.experiment.plan import RunPlan, make_plan, scale_for
+from quadmix.experiment.reading import index_for_run
 from quadmix.experiment.target import Target, load_target
 from quadmix.experiment.trials import Engine, TrialRunner
+from quadmix.io.hub import commits_of
 from quadmix.io.storage import fingerprint
 from quadmix.search.limits import ShareLimits
 from quadmix.search.problem import find_method
@@ -58,9 +60,9 @@ def prepare(
     config = earlier.with_its_spans(config) if earlier else config
     target = load_target(config, scale)
     carried, kept_in = (earlier.targets, earlier.folder.path) if earlier else ((), None)
-    protected = protect(vars(config) | {"num_samples_per_task": target.cap}, config.tokenizer, carried, kept_in, corpus)
+    protected = protect(config, config.tokenizer, carried, kept_in, corpus, target.cap)
     avoid = protected.avoid if config.decontaminate else []
-    index = index_corpus(corpus, executor, tokenizer=config.tokenizer, avoid=avoid, dedup=config.dedup)
+    index = index_for_run(corpus, config, scale, executor, avoid)
     if earlier:
         if earlier.description["corpus_key"] != _corpus_key(index):
             raise QuadmixError(
@@ -70,7 +72,8 @@ def prepare(
     totals = int(index.domain_documents.sum()), int(index.domain_tokens.sum())
     plan = make_plan(config, scale, *totals, load_tokenizer(config.tokenizer).vocab_size)
     supply = index.domain_tokens / plan.tokens
-    limits = ShareLimits.parse(config.min_share, config.max_share, index.domains, supply * config.max_repeats)
+    shares = (None, None) if index.estimated else (config.min_share, config.max_share)  # an estimate may lack a domain
+    limits = ShareLimits.parse(*shares, index.domains, supply * config.max_repeats)
     space = Space(index.domains, index.criteria, supply, limits, float(config.max_repeats))
     check_held_out(target.held_out, target.objective.document_weights(target.held_out))
     # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
@@ -85,6 +88,7 @@ def open_folder(run: PreparedRun, saved: SavedCommand) -> Iterator[None]:
     """Lock the run's folder for the later stages, and write into it what is known before any training."""
     folder, index, plan, engine = run.runner.folder, run.runner.index, run.plan, run.runner.engine
     corpus = {"corpus": index.spec.to_json(), "corpus_key": _corpus_key(index)}
+    corpus |= {"commits": commits} if (commits := commits_of(index.spec.shards)) else {}
     trainer = {"trainer": engine.trainer} if engine.trainer else {}
     with folder.claim(corpus | trainer | {"settings": saved_values(run.config)}):
         folder.write_config(saved.yaml, run.config.config)
