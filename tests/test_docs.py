@@ -25,7 +25,14 @@ ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a Hub data set, a large model, a cluster or a corpus in another project's layout.
 OUTSIDE = re.compile(r"essential-web|openhermes|--scorer|--ray|dolma/|^eval ")
-SMALL = {"tokens": "4k", "proxy": "tiny", "proxies": 2, "proxy_tokens": "1k", "verdict_seeds": 3}
+SMALL = {
+    "tokens": "4k",
+    "proxy": "tiny",
+    "proxies": 2,
+    "proxy_tokens": "1k",
+    "verdict_seeds": 3,
+    "verdict_proxy": "tiny",
+}
 
 
 def blocks(language):

@@ -1,13 +1,24 @@
-"""How often the verdict's interval covers the truth, and how often it claims a false win, on simulated losses."""
+"""How often the verdict's intervals cover the truth, and how often it claims a false win, on simulated losses."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.harness import Row
-from quadmix.search.verdict import FEW_PASSAGES, decide, estimate_gain
+from quadmix.search.ladder import crossings, curve_seeds, gains_over_random, needs_measuring
+from quadmix.search.verdict import (
+    FEW_PASSAGES,
+    RANDOM,
+    RECOMMENDED,
+    SEARCHED,
+    ArmLosses,
+    choose,
+    decide,
+    early_looks,
+    estimate_gain,
+)
 from quadmix.valset.variance import PassageSample
 
 _SIMULATIONS = 1000
@@ -72,6 +83,17 @@ NOISES = {
     "three seeds": Noise(3, 4.0, 0.7, 0.7, 0.1),
     "interaction": Noise(3, 0.0, 0.0, 0.1, 1.0),
 }
+SIX_SEEDS = Noise(6, 3.0, 0.7, 0.7, 0.7)  # as in a quick run, seeds and items give about the same variance
+# The baselines' true gaps, and how much noisier the last one is. In all but the last, a claim of a win is false.
+CONTESTS = {
+    "3 equal arms": ([0], 1),
+    "12 equal arms": ([0] * 10, 1),
+    "One of six baselines is equal": ([8, 8, 8, 8, 8, 0], 1),
+    "One of six is equal, with three times the noise": ([8, 8, 8, 8, 8, 0], 3),
+    "Six baselines are behind": ([8, 5, 8, 12, 20, 6], 1),
+}
+_OUTCOMES = ("claims a win", "the headline's interval misses", "the last baseline's interval misses", "proxies trained")
+_EXPONENT = 0.3
 
 
 def null_losses(shape: Shape, noise: Noise, count: int, random: np.random.Generator) -> np.ndarray:
@@ -94,16 +116,62 @@ def coverage(shape: Shape, noise: Noise, simulations: int) -> float:
     return float(np.mean([gain.low <= 0 <= gain.high for gain in gains]))
 
 
-def false_claims(shape: Shape, noise: Noise, baselines: int, simulations: int) -> dict[str, float]:
-    """With all arms equally good, how often the headline's interval is above zero, or misses it, or claims a win."""
+def stopped_early(losses: dict[str, np.ndarray], weights: np.ndarray, sample: PassageSample) -> ArmLosses:
+    """The arms as a run's first rung leaves them, from their losses on all seeds."""
+    seeds, running, seen = len(losses[RANDOM]), list(losses), {}
+    for count in [*early_looks(seeds), seeds]:
+        seen = seen | {name: losses[name][:count] for name in running}
+        arms = ArmLosses(seen, weights, sample, seeds, SEARCHED, losses.keys() - {RECOMMENDED, RANDOM})
+        stopped = arms.to_stop(running) if count < seeds else []
+        running = [name for name in running if name not in stopped]
+    return arms
+
+
+def verdicts(
+    shape: Shape, noise: Noise, behind: Sequence[float], simulations: int, noisier: float = 1
+) -> dict[str, float]:
+    """Whole verdicts with early stops. Baselines, random first, are `behind` the search's two equal arms.
+
+    Those gaps are in standard errors of a gain on all seeds. The last baseline's seeds are so many times `noisier`.
+    """
     task, passage, weights = shape.items()
-    names = ["recommended", "best_measured", "random", *(f"top_{n}" for n in range(baselines - 1))]
+    names = [*SEARCHED, RANDOM, *(f"top_{n}" for n in range(len(behind) - 1))]
     sample, random, found = PassageSample(task, passage, weights), _random(), []
+    unit = 2**0.5 * (null_losses(shape, noise, 400, random).mean(1) @ weights).std()
+    truth = dict(zip(names, [0, 0, *(unit * gap for gap in behind)], strict=True))
     for _ in range(simulations):
-        verdict = decide(dict(zip(names, null_losses(shape, noise, len(names), random), strict=True)), weights, sample)
-        gain = verdict["comparisons"][verdict["against"]]
-        found.append((verdict["beats_baselines"], gain["low"] > 0, gain["low"] > 0 or gain["high"] < 0))
-    return dict(zip(("beats every baseline", "is ahead", "misses zero"), np.mean(found, axis=0).tolist(), strict=True))
+        last = null_losses(shape, replace(noise, seed=noisier * noise.seed), 1, random)
+        drawn = [*null_losses(shape, noise, len(names) - 1, random), *last]
+        losses = {name: truth[name] + each for name, each in zip(names, drawn, strict=True)}
+        arms = stopped_early(losses, weights, sample)
+        verdict = decide(arms, chosen := choose(arms, RECOMMENDED))
+        missed = {
+            name: not gain["low"] <= truth[name] - truth[chosen] <= gain["high"]
+            for name, gain in verdict["comparisons"].items()
+        }
+        trained = sum(map(len, arms.losses.values())) / (len(names) * noise.seeds)
+        found.append((verdict["beats_baselines"], missed[verdict["against"]], missed.get(names[-1], False), trained))
+    return dict(zip(_OUTCOMES, np.mean(found, axis=0).tolist(), strict=True))
+
+
+def multiple_coverage(shape: Shape, noise: Noise, truth: float, simulations: int) -> float:
+    """Of the token multiple's interval, where random data's loss is a power law in its tokens."""
+    task, passage, weights = shape.items()
+    sample, random, covered = PassageSample(task, passage, weights), _random(), 0
+    # Twice the tokens gain five standard errors.
+    scale = 5 * 2**0.5 * (null_losses(shape, noise, 400, random).mean(1) @ weights).std() / (1 - 2**-_EXPONENT)
+    for _ in range(simulations):
+        drawn = zip((truth, 1.0, 2.0, 0.5, 4.0), null_losses(shape, noise, 5, random), strict=True)
+        own, control, *others = (scale * multiple**-_EXPONENT + each for multiple, each in drawn)
+        arms = ArmLosses({RECOMMENDED: own, RANDOM: control}, weights, sample, noise.seeds, [RECOMMENDED])
+        curve: dict[float, np.ndarray] = {}
+        for multiple, losses in zip((2.0, 0.5, 4.0), others, strict=True):
+            if needs_measuring(multiple, gains_over_random(arms, RECOMMENDED, curve)):
+                curve[multiple] = losses[: curve_seeds(multiple)]
+        gains = gains_over_random(arms, RECOMMENDED, curve)
+        _, low, high = crossings(gains)
+        covered += min(low, max(gains)) <= truth <= max(high, min(gains))
+    return covered / simulations
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:
@@ -114,9 +182,12 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         if round(PassageSample(*shape.items()).freedom) + 1 < FEW_PASSAGES:
             note += "; a run says that this target is too small"
         rows.append(Row(f"Coverage, {name}", 100 * min(shares.values()), "%", None, note))
-    for baselines in (1, 10):
-        for claim, share in false_claims(SHAPES["CORE-like"], NOISES["mixed"], baselines, _SIMULATIONS).items():
-            rows.append(Row(f"{baselines + 2} equal arms: the headline {claim}", 100 * share, "%"))
+    for name, (behind, noisier) in CONTESTS.items():
+        outcomes = verdicts(SHAPES["CORE-like"], SIX_SEEDS, behind, _SIMULATIONS, noisier)
+        rows += [Row(f"{name}: {outcome}", 100 * share, "%") for outcome, share in outcomes.items()]
+    for truth in (0.7, 1.0, 1.4, 2.0, 3.0):
+        share = multiple_coverage(SHAPES["CORE-like"], SIX_SEEDS, truth, _SIMULATIONS)
+        rows.append(Row(f"Coverage of a token multiple of {truth:g}", 100 * share, "%"))
     return rows
 
 

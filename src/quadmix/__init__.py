@@ -7,6 +7,7 @@ from quadmix.errors import QuadmixError as QuadmixError
 
 if TYPE_CHECKING:
     from quadmix.api.annotate import annotate as annotate
+    from quadmix.api.compare import compare as compare
     from quadmix.api.demo import demo as demo
     from quadmix.api.eval import eval as eval
     from quadmix.api.fit import fit as fit
@@ -20,7 +21,8 @@ if TYPE_CHECKING:
     from quadmix.api.valset import valset_info as valset_info
 else:  # imported on first use, so that `--help` and commands that train nothing start fast
     _MODULES = {name: name for name in ("annotate", "demo", "fit", "inspect", "report", "run", "sample", "score")}
-    _MODULES |= {"eval": "eval", "rescore": "run", "build_valset": "valset", "valset_info": "valset"}
+    _MODULES |= {"compare": "compare", "eval": "eval"}
+    _MODULES |= {"rescore": "run", "build_valset": "valset", "valset_info": "valset"}
     __all__ = ["QuadmixError", *_MODULES]
 
     def __getattr__(name: str) -> object:

@@ -56,7 +56,7 @@ def test_a_lost_target_is_refused_only_where_its_score_is_used(annotated, tmp_pa
 
 def test_a_run_for_another_target_keeps_both_out(annotated, tmp_path):
     other = save(tmp_path / "other.jsonl", documents(40, 7))
-    sizes = {"tokens": "2k", "proxy": "tiny", "proxies": 2, "proxy_tokens": "1k", "verdict_seeds": 3, "workers": 1}
+    sizes = {"tokens": "2k", "quick": True, "proxies": 2, "proxy_tokens": "1k", "verdict_seeds": 3, "workers": 1}
     options = {"quality": "q_target_similarity", "val_set": other, "device": "cpu"}
     result = quadmix.run(annotated, tmp_path / "run", **options, **sizes)
     assert set(result.decontamination["targets"]) == {str(other), str(tmp_path / "target.jsonl")}

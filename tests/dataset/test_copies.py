@@ -77,7 +77,7 @@ def test_inspect_shows_both_rates(corpus):
 
 def test_a_run_reports_them_and_rescore_keeps_its_mode(corpus, tmp_path):
     target = save(tmp_path / "target.jsonl", [{"text": row["text"]} for row in documents(20, 9)])
-    sizes = {"tokens": "2k", "proxy": "tiny", "proxies": 2, "proxy_tokens": "1k", "verdict_seeds": 3, "workers": 1}
+    sizes = {"tokens": "2k", "quick": True, "proxies": 2, "proxy_tokens": "1k", "verdict_seeds": 3, "workers": 1}
     options = {"domain": "source", "quality": "@copies", "dedup": "near", "val_set": target, "device": "cpu"}
     result = quadmix.run(corpus, tmp_path / "run", **options, **sizes)
     page = " ".join(Path(result.report).read_text(encoding="utf-8").split())

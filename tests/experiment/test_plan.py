@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from quadmix.config.commands import RunConfig
+from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import make_plan, scale_for
 from quadmix.experiment.target import load_target
 
@@ -25,13 +26,41 @@ def test_the_verdict_draws_on_unseen_documents_by_default(seed):
     options = {"tokens": int(corpus * 10 ** random.uniform(-2.5, 0.6)), "quick": seed % 3 == 0}
     plan = plan_for(corpus, ("cpu", "cuda")[seed % 2], **options)
     width = plan.search_window[1]
-    assert width >= plan.search_proxy.tokens / plan.tokens and plan.unseen_share == 1
-    for start, stop in plan.verdict_windows:
+    assert width >= plan.search_proxy.tokens / plan.tokens and plan.rungs[0].unseen_share(plan.search_window) == 1
+    for start, stop in plan.rungs[0].windows:
         assert width <= start and stop <= 1 + 1e-12 and stop - start == pytest.approx(width)
 
 
 def test_a_proxy_of_most_of_the_budget_reports_the_overlap():
-    assert plan_for(10**9, tokens="100M", proxy_tokens="80M").unseen_share == pytest.approx(0.25)
+    plan = plan_for(10**9, tokens="100M", proxy_tokens="80M")
+    assert plan.rungs[0].unseen_share(plan.search_window) == pytest.approx(0.25)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("corpus", [10**6, 23 * 10**6, 10**9, 600 * 10**9])
+@pytest.mark.parametrize("proxy", [None, "tiny", "20m"])
+def test_the_default_ladder_has_a_plain_proxy_of_ten_times_the_compute(device, corpus, proxy):
+    plan = plan_for(corpus, device, proxy=proxy)
+    first, top = plan.rungs
+    assert first.proxy == plan.search_proxy
+    assert top.compute >= 10 * first.compute or (top.proxy.preset, top.proxy.tokens) == ("85m", plan.tokens)
+    assert not top.proxy.training.prior and top.proxy.start is None and top.proxy.tokens <= plan.tokens
+    for start, stop in top.windows:  # each selects enough, so that no document repeats more than in the output
+        assert start >= 0 and stop <= 1 + 1e-12 and (stop - start) * plan.tokens >= top.proxy.tokens - 1
+    assert len(plan_for(corpus, device, proxy=proxy, quick=True).rungs) == 1
+
+
+def test_the_rungs_that_are_named_are_the_ladder_in_order_of_compute():
+    plan = plan_for(10**9, "cpu", quick=True, verdict_proxy=["1M:2m", "tiny", "tiny:320k", "tiny:1M"])
+    found = [(rung.proxy.preset, rung.proxy.tokens, rung.proxy.training.prior) for rung in plan.rungs]
+    assert found == [("tiny", 320_000, True), ("tiny", 10**6, False), ("1m", 2 * 10**6, False)]
+    for wrong, message in {"huge": "not a choice", "1m:lots": "not a size", "1m:1B": "more than the budget"}.items():
+        with pytest.raises(QuadmixError, match=message):
+            plan_for(10**9, verdict_proxy=wrong)
+
+
+def test_random_data_is_not_measured_past_what_the_corpus_can_give():
+    assert plan_for(10**9, tokens="1.5B").multiples == (2, 0.5, 0.25)
 
 
 def test_a_quick_target_is_small_but_lists_all_clean_items_of_core(shared_data):

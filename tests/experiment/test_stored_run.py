@@ -75,7 +75,7 @@ def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
 
 
 def test_a_newer_version_is_refused(run):
-    (run / "result.json").write_text(json.dumps({"quadmix_run": 3}))
+    (run / "result.json").write_text(json.dumps({"quadmix_run": 4}))
     with pytest.raises(QuadmixError, match="newer quadmix"):
         quadmix.report(run)
 

@@ -3,9 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks.studies.coverage import NOISES, SHAPES, coverage, false_claims
+from benchmarks.studies.coverage import CONTESTS, NOISES, SHAPES, SIX_SEEDS, coverage, multiple_coverage, verdicts
 from quadmix.errors import QuadmixError
-from quadmix.search import verdict as verdicts
+from quadmix.search import verdict as statistics
+from quadmix.search.ladder import token_multiple
 from quadmix.search.objective import Objective, signal_and_noise
 from quadmix.search.verdict import check_held_out, judge
 
@@ -64,8 +65,37 @@ def test_intervals_cover_the_truth_on_awkward_targets(shape, noise):
     assert coverage(SHAPES[shape], NOISES[noise], 400) >= 0.92  # 95%, less 2.75 standard errors
 
 
-def test_many_equal_arms_seldom_give_a_claim():
-    assert max(false_claims(SHAPES["CORE-like"], NOISES["mixed"], 8, 150).values()) <= 0.03
+@pytest.mark.parametrize("name", ["12 equal arms", "One of six baselines is equal"])
+def test_early_stops_seldom_give_a_false_claim(name):
+    *errors, _ = verdicts(SHAPES["CORE-like"], SIX_SEEDS, CONTESTS[name][0], 60).values()
+    assert max(errors) <= 0.05
+
+
+def test_early_stops_save_proxies_and_keep_the_win():
+    wins, *_, trained = verdicts(SHAPES["CORE-like"], SIX_SEEDS, [12, 8, 20, 20, 20, 20], 20).values()
+    assert wins >= 0.95 and trained < 0.65
+
+
+def test_the_token_multiples_interval_covers_the_truth():
+    assert multiple_coverage(SHAPES["CORE-like"], SIX_SEEDS, 1.4, 150) >= 0.92
+
+
+@pytest.mark.parametrize(
+    ("gains", "text"),
+    [
+        ({1: (0.2, 0.1, 0.3), 2: (-0.2, -0.3, -0.1)}, "1.41x (95% interval 1.19x to 1.68x)"),
+        ({1: (0.3, 0.2, 0.4), 2: (0.0, -0.2, 0.2)}, "2.00x (95% interval 1.41x to more than 2x)"),
+        ({1: (0.9, 0.8, 1.0), 2: (0.6, 0.4, 0.8), 4: (0.3, 0.1, 0.5)}, "more than 4x"),
+        ({0.5: (-0.2, -0.3, -0.1), 1: (-0.6, -0.7, -0.5)}, "less than 0.5x"),
+        (
+            {0.5: (0.4, 0.3, 0.5), 1: (0.0, -0.1, 0.1), 2: (-0.2, -0.6, 0.2)},
+            "1.00x (95% interval 0.84x to more than 2x)",
+        ),
+    ],
+)
+def test_the_token_multiple_as_computed_by_hand(gains, text):
+    found = token_multiple({multiple: statistics.Gain(*gain) for multiple, gain in gains.items()})
+    assert found["text"] == text and (found["value"] is None) == ("than" in text[:9])
 
 
 def test_the_headline_names_the_strongest_baseline_and_a_win_takes_them_all(make_world):
@@ -88,7 +118,7 @@ def test_a_written_baseline_is_judged_against_random(make_world):
 
 def test_a_target_that_is_too_small_is_named(make_world, monkeypatch):
     said, valset = [], make_world().valset
-    monkeypatch.setattr(verdicts.log, "warning", lambda text, *values: said.append(text % values))
+    monkeypatch.setattr(statistics.log, "warning", lambda text, *values: said.append(text % values))
     check_held_out(valset, np.full(400, 1 / 400))
     assert not said
     four = (np.arange(400) < 4) / 4

@@ -20,13 +20,17 @@ def taking_tables(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _as_files(value: Any, name: str) -> Any:
-    if name == "recipe" and hasattr(value, "items") and not hasattr(value, "columns"):  # such as a pandas Series
-        return {str(key): inner for key, inner in value.items()}
+def _as_files(value: Any, name: str, nested: bool = False) -> Any:
+    if nested and hasattr(value, "to_json") and not hasattr(value, "items"):  # one of several recipes
+        return value.to_json()
+    if (
+        name in ("recipe", "compare") and hasattr(value, "items") and not hasattr(value, "columns")
+    ):  # such as a pandas Series
+        return {str(key): _as_files(inner, name, True) for key, inner in value.items()}
     if isinstance(value, ArrowTable | Dataset):
         from quadmix.io.tables.in_memory import save_table
 
         return save_table(value, name)
     if isinstance(value, Mapping):
         return {key: _as_files(inner, name) for key, inner in value.items()}
-    return [_as_files(inner, name) for inner in value] if type(value) in (list, tuple) else value
+    return [_as_files(inner, name, True) for inner in value] if type(value) in (list, tuple) else value

@@ -34,8 +34,8 @@ def run(config: RunConfig) -> RunResult:
         if config.dry_run:
             return dry_run(prepared)
         # The kind of device sets the default sizes, so both name it.
-        device = engine.trains_on
-        saved = SavedCommand([command_line("run", config, device=device)], to_yaml("run", config, device=device))
+        changes = {"device": engine.trains_on, "compare": prepared.config.compare}
+        saved = SavedCommand([command_line("run", config, **changes)], to_yaml("run", config, **changes))
         return run_stages(prepared, saved)
 
 
@@ -58,6 +58,7 @@ def rescore(config: RescoreConfig) -> RunResult:
     with at_commits_of(source, rescoring=True), open_executor(config.workers, config.ray) as executor:
         corpus, engine = CorpusSpec.from_json(earlier.description["corpus"]), make_engine(settings, executor)
         prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.trains_on
-        lines = [*earlier.commands, command_line("rescore", config, device=device)]
-        saved = SavedCommand(lines, to_yaml("rescore", config, config.given, device=device))
+        changes = {"device": device, "compare": prepared.config.compare if config.compare else None}
+        lines = [*earlier.commands, command_line("rescore", config, **changes)]
+        saved = SavedCommand(lines, to_yaml("rescore", config, config.given, **changes))
         return run_stages(prepared, saved)

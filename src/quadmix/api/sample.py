@@ -10,15 +10,11 @@ from quadmix.base.sizes import parse_size
 from quadmix.config.commands import SampleConfig
 from quadmix.config.model import command
 from quadmix.corpus.damage import without_bad_shards
-from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import index_corpus
-from quadmix.dataset.annotated import check_clusters
-from quadmix.dataset.columns import dedup_of, with_recipe_columns, with_recipe_sources
-from quadmix.dataset.domains import match_shares
+from quadmix.dataset.recipes import describe_for, with_budget
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
 from quadmix.execution import open_executor
-from quadmix.recipe.budget import budget_for_shares
 from quadmix.recipe.recipe import Recipe, as_recipe
 from quadmix.results import SampleResult
 
@@ -30,26 +26,16 @@ def sample(config: SampleConfig) -> SampleResult:
     """Write the documents that `recipe` selects. Returns the dataset's manifest, with its `path`."""
     output, recipe = Path(config.output), _recipe(config)
     tokenizer = choose_tokenizer(recipe, config.tokenizer if "tokenizer" in config.given else None)
-    spec = describe_corpus(config.corpus, **with_recipe_sources(config.layout(), recipe), exclude=output)
-    if recipe.shares is not None and (config.quality or (spec.quality and spec.sources and not recipe.criteria)):
-        recipe = recipe.ranked_by([criterion.name for criterion in spec.quality])
-    spec = with_recipe_columns(spec, recipe, config.text)
-    dedup = config.dedup if "dedup" in config.given else dedup_of(recipe, config.dedup)
-    check_clusters(spec, recipe)
+    spec, (recipe,), dedup = describe_for([recipe], config, config.given, output)
     check_output(output, config.format, tokenizer)
-    # What can be refused without the index is refused before the corpus is read.
-    recipe.match(recipe.domains, [criterion.name for criterion in spec.quality])
     protected = protect_sample(recipe, spec, config, tokenizer)
     with open_executor(config.workers, config.ray) as executor:
         if config.skip_bad_shards:
             spec = without_bad_shards(spec, executor)
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid, dedup=dedup)
-        tokens = None if config.tokens is None else parse_size(config.tokens)
-        if recipe.shares is not None:
-            recipe = match_shares(recipe, index)
-            tokens = budget_for_shares(recipe, index.domain_tokens, tokens)
-            if config.tokens is None:
-                log.info("Taking %s tokens, the most that meets the shares with no repeats.", f"{tokens:,}")
+        recipe, tokens = with_budget(recipe, index, None if config.tokens is None else parse_size(config.tokens))
+        if tokens and config.tokens is None:
+            log.info("Taking %s tokens, the most that meets the shares with no repeats.", f"{tokens:,}")
         manifest = write_dataset(
             index,
             replace(recipe, targets=protected.records),

@@ -1,10 +1,11 @@
 """Each command's configuration: the groups of options that it takes, and those that are its own."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Protocol, runtime_checkable
 
 from msgspec import Meta
 
+from quadmix.base.sizes import parse_size
 from quadmix.config import defaults, options
 from quadmix.config.model import Command, Location, Locations, Options, Strings, Table, Tables, option
 from quadmix.config.options import Count
@@ -13,6 +14,18 @@ from quadmix.config.options import Count
 @runtime_checkable
 class SupportsJson(Protocol):
     def to_json(self) -> dict[str, Any]: ...
+
+
+# Files, or from Python also recipes and shares as they are; a mapping or NAME=FILE gives them names.
+Recipes = Location | Sequence[Location | Mapping[str, Any]] | Mapping[str, Any] | SupportsJson
+
+
+class DryRun(Options):
+    dry_run: bool = option(False, "Print the plan, its time and its disk; train nothing.")
+
+
+class OwnArms(Options, topic="Verdict"):
+    compare: Recipes | None = option(None, "A recipe or shares of your own, for the verdict to compare.", "[NAME=]FILE")
 
 
 class DemoOutput(Options, kw_only=False):
@@ -70,6 +83,8 @@ class AnnotateConfig(
 
 class RunConfig(
     Command,
+    DryRun,
+    OwnArms,
     options.Cluster,
     options.Device,
     options.VerdictOptions,
@@ -84,13 +99,40 @@ class RunConfig(
     Run it again to resume.
     """
 
-    dry_run: bool = option(False, "Print the plan, its time and its disk; train nothing.")
-
     DEFAULTS_FROM: ClassVar = {"val_set": "core", "tokens": "5% of the corpus"}
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "val_set", self.val_set or "core")
         super().__post_init__()
+
+
+class CompareOutput(Options, kw_only=False):
+    output: Location = option("quadmix-compare", "The folder to write.", "FOLDER", short="-o")
+
+
+class CompareConfig(
+    Command,
+    DryRun,
+    options.Cluster,
+    options.Device,
+    options.VerdictOptions,
+    options.ProxyOptions,
+    options.QuickOption,
+    options.ScoredTarget,
+    options.Decontaminate,
+    CompareOutput,
+    options.CorpusOptions,
+):
+    """Compare recipes or shares with each other and with random data, with seeds and intervals.
+
+    There is no search, and no dataset is written. Columns and tokenizer are the recipes'. Run it again to resume.
+    """
+
+    recipe: Recipes = option("", "A recipe or shares, as sample takes them.", "[NAME=]FILE", required=True)
+    tokens: options.Size | None = option(None, "The size of the datasets to compare.", "N", parse=parse_size)
+
+    DEFAULTS_FROM: ClassVar = dict.fromkeys(("tokenizer", "dedup"), "the recipes'")
+    DEFAULTS_FROM |= {"val_set": "core", "tokens": "the smallest that sample would write for one of them"}
 
 
 class RunArgument(Options, kw_only=False):
@@ -99,6 +141,7 @@ class RunArgument(Options, kw_only=False):
 
 class RescoreConfig(
     Command,
+    OwnArms,
     options.Cluster,
     options.Device,
     options.VerdictOptions,
@@ -215,6 +258,7 @@ COMMANDS: dict[str, tuple[str, type[Command]]] = {
     "inspect": ("inspect", InspectConfig),
     "annotate": ("annotate", AnnotateConfig),
     "run": ("run", RunConfig),
+    "compare": ("compare", CompareConfig),
     "rescore": ("rescore", RescoreConfig),
     "report": ("report", ReportConfig),
     "sample": ("sample", SampleConfig),

@@ -62,6 +62,18 @@ def _words(command: str | list[str]) -> list[str]:
     return words
 
 
+def split_rung(text: str) -> tuple[str, int | None]:
+    """The preset and the tokens of PRESET[:TOKENS]."""
+    name, colon, tokens = text.strip().lower().partition(":")
+    if name not in PRESETS:
+        raise QuadmixError(f"{name!r} is not a choice for --verdict-proxy. Choose from {', '.join(PRESETS)}.")
+    return name, parse_size(tokens) if colon else None
+
+
+def _checked_rungs(given: list[str]) -> list[str]:
+    return [text for text in given if split_rung(text)]
+
+
 class SourceOptions(TypedDict, total=False):
     """An entry of `sources`. What it leaves out comes from the options of the same name."""
 
@@ -223,20 +235,30 @@ class TargetScoring(TargetCap, topic="Target"):
         return {"cap": self.num_samples_per_task, "strategy": self.strategy, "block_size": self.block_size}
 
 
-class Weights(Options, topic="Search"):
+class TaskWeight(Options, topic="Search"):
     task_weight: NamedValues | None = option(None, "Multiply a task's weight; 0 leaves it out.", "[TASK=]WEIGHT")
+
+
+class Weights(TaskWeight, topic="Search"):
     min_share: NamedValues | None = option(None, "A domain's least share, such as web=10%.", "[DOMAIN=]SHARE")
     max_share: NamedValues | None = option(None, "A domain's largest share, such as web=0.5.", "[DOMAIN=]SHARE")
 
 
-class TargetOptions(Targets, TargetScoring, Weights, topic="Target"):
+class ScoredTarget(Targets, TargetScoring, TaskWeight, topic="Target"):
     objective: str = option(
         "documents", "What counts equally in the loss.", "UNIT", choices=("documents", "tasks", "categories")
     )
 
 
-class SearchOptions(Options, topic="Search"):
+class TargetOptions(ScoredTarget, Weights):
+    pass
+
+
+class QuickOption(Options):
     quick: bool = option(False, "A first look: a small proxy, few of them and fewer items.", everyday=True)
+
+
+class SearchOptions(QuickOption, topic="Search"):
     method: str = option("guided", "How recipes are chosen.", "NAME", choices=METHODS)
     proxies: Annotated[int, Meta(ge=2)] | None = option(None, "Recipes to measure. Default: by device.", "N")
 
@@ -254,7 +276,12 @@ class ProxyOptions(Trainer, topic="Proxies"):
 
 
 class VerdictOptions(Options, topic="Verdict"):
-    verdict_proxy: str | None = option(None, "A larger proxy for the verdict.", "PRESET", choices=tuple(PRESETS))
+    verdict_proxy: Strings | None = option(
+        None,
+        f"The verdict's proxies, from {', '.join(PRESETS)}. Without it: --proxy, then one of ten times its compute.",
+        "PRESET[:TOKENS]",
+        parse=_checked_rungs,
+    )
     verdict_seeds: Annotated[int, Meta(ge=3)] | None = option(None, "Seeds for each arm. Default: by device.", "N")
 
 

@@ -32,6 +32,11 @@ class EarlierRun:
     @classmethod
     def read(cls, folder: RunFolder) -> "EarlierRun":
         result, description, evidence = folder.read_finished(DESCRIPTION, EVIDENCE)
+        if "search" not in result:
+            raise QuadmixError(
+                f"{folder.path} holds a comparison, which has no search to take over. For another target, run "
+                "`quadmix compare` with that --val-set."
+            )
         # The report's copy of the recipe, since the user may edit recipe.json. Version 1 records no targets.
         targets = Recipe.from_json(evidence["recipe"]).targets or version1_targets(
             description["settings"], evidence["commands"]

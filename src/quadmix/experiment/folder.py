@@ -21,7 +21,7 @@ from quadmix.reporting.page import EVIDENCE, PAGE
 from quadmix.valset.store import SUFFIX, read_valset, save_valset
 from quadmix.valset.valset import ValSet
 
-VERSION = 2
+VERSION = 3
 DESCRIPTION, RESULT, RECIPE, HELD_OUT = "run.json", "result.json", "recipe.json", "held_out_ids.json"
 CONFIG, _SPARE_CONFIG = "config.yaml", "quadmix-config.yaml"
 

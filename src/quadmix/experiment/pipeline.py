@@ -3,8 +3,8 @@
 from quadmix.config.saving import SavedCommand
 from quadmix.experiment.prepare import PreparedRun, open_folder
 from quadmix.experiment.report import report
-from quadmix.experiment.search import search
-from quadmix.experiment.verdict import verdict
+from quadmix.experiment.search import Searched, search
+from quadmix.experiment.verdict import Judged, verdict
 from quadmix.experiment.write import write
 from quadmix.results import RunResult
 
@@ -12,6 +12,21 @@ from quadmix.results import RunResult
 def run_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
     with open_folder(run, saved):
         searched = search(run)
-        judged = verdict(searched.recipes, run.runner, run.plan, run.space, run.target)
+        judged = judge_run(run, searched)
         written = write(judged.recipe, run)
-        return report(run, searched, judged, written, saved.lines)
+        result = report(run, searched, judged, written, saved.lines)
+        judged.discard_checkpoints()
+        return result
+
+
+def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
+    """The same without the search and the dataset."""
+    with open_folder(run, saved):
+        judged = judge_run(run, None)
+        result = report(run, None, judged, None, saved.lines)
+        judged.discard_checkpoints()
+        return result
+
+
+def judge_run(run: PreparedRun, searched: Searched | None) -> Judged:
+    return verdict(searched.recipes if searched else {}, run)

@@ -17,6 +17,7 @@ from quadmix.execution import Executor
 from quadmix.experiment.earlier import EarlierRun
 from quadmix.experiment.engine import check_same_trainer
 from quadmix.experiment.folder import HELD_OUT, RunFolder
+from quadmix.experiment.given import GivenArm, check_given, match_given, own_budget, protect_given, read_given
 from quadmix.experiment.plan import RunPlan, make_plan, scale_for
 from quadmix.experiment.reading import index_for_run
 from quadmix.experiment.target import Target, load_target
@@ -39,6 +40,7 @@ class PreparedRun:
     protected: Protected
     runner: TrialRunner
     earlier: EarlierRun | None  # for `rescore`: its proxies stand in for a new search
+    given: dict[str, GivenArm]  # the user's own arms
 
 
 def prepare(
@@ -48,8 +50,14 @@ def prepare(
     executor: Executor,
     engine: Engine,
     earlier: EarlierRun | None = None,
+    compared: dict[str, GivenArm] | None = None,
 ) -> PreparedRun:
-    """The cheapest checks come first. Nothing is trained, and nothing is written to the run's folder."""
+    """The cheapest checks come first. Nothing is trained, and nothing is written to the run's folder.
+
+    With recipes to be `compared`, there is no search.
+    """
+    check_given(given := compared or read_given(config.compare), corpus)
+    config = replace(config, compare={name: arm.source for name, arm in given.items() if not compared} or None)
     folder.check(config.config)
     check_output(folder.path / "dataset", config.format, config.tokenizer)
     if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
@@ -61,6 +69,7 @@ def prepare(
     target = load_target(config, scale)
     carried, kept_in = (earlier.targets, earlier.folder.path) if earlier else ((), None)
     protected = protect(config, config.tokenizer, carried, kept_in, corpus, target.cap)
+    protected = protected if compared else protect_given(protected, given, config, target.cap)
     avoid = protected.avoid if config.decontaminate else []
     index = index_for_run(corpus, config, scale, executor, avoid)
     if earlier:
@@ -70,17 +79,24 @@ def prepare(
             )
         target = earlier.without_seen(target, config)
     totals = int(index.domain_documents.sum()), int(index.domain_tokens.sum())
-    plan = make_plan(config, scale, *totals, load_tokenizer(config.tokenizer).vocab_size)
+    if compared and config.tokens is None and not index.estimated:
+        config = replace(config, tokens=own_budget(given, index))
+    plan = make_plan(config, scale, *totals, load_tokenizer(config.tokenizer).vocab_size, searches=not compared)
+    given = given if index.estimated else match_given(given, index, plan.tokens)
     supply = index.domain_tokens / plan.tokens
     shares = (None, None) if index.estimated else (config.min_share, config.max_share)  # an estimate may lack a domain
     limits = ShareLimits.parse(*shares, index.domains, supply * config.max_repeats)
     space = Space(index.domains, index.criteria, supply, limits, float(config.max_repeats))
     check_held_out(target.held_out, target.objective.document_weights(target.held_out))
     # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
-    sizes = {"proxy": plan.search_proxy.preset, "proxy_tokens": plan.search_proxy.tokens, "proxies": plan.proxies}
+    sizes = {
+        "proxy": plan.search_proxy.preset,
+        "proxy_tokens": plan.search_proxy.tokens,
+        "proxies": plan.proxies or None,
+    }
     config = replace(config, tokens=plan.tokens, **sizes)  # type: ignore[arg-type]
     runner = TrialRunner(index, plan.tokens, config.seed, folder, executor, engine)
-    return PreparedRun(config, plan, space, target, protected, runner, earlier)
+    return PreparedRun(config, plan, space, target, protected, runner, earlier, given)
 
 
 @contextmanager
@@ -92,10 +108,12 @@ def open_folder(run: PreparedRun, saved: SavedCommand) -> Iterator[None]:
     trainer = {"trainer": engine.trainer} if engine.trainer else {}
     with folder.claim(corpus | trainer | {"settings": saved_values(run.config)}):
         folder.write_config(saved.yaml, run.config.config)
+        proxy, count = (plan.search_proxy, f"{plan.proxies} ") if plan.proxies else (plan.verdict_proxy, "")
         log.info(
-            "Choosing %s of %s tokens, with %d %s proxies of %s tokens each on %s.",
+            "%s %s of %s tokens, with %s%s proxies of %s tokens each on %s.",
+            "Choosing" if plan.proxies else "Comparing selections of",
             *map(format_size, (plan.tokens, index.domain_tokens.sum())),
-            *(plan.proxies, plan.search_proxy.preset, format_size(plan.search_proxy.tokens), engine.trains_on),
+            *(count, proxy.preset, format_size(proxy.tokens), engine.trains_on),
         )
         if run.earlier:
             folder.adopt_proxies(run.earlier.folder)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from quadmix.base.names import as_list
 from quadmix.config.commands import RunConfig
+from quadmix.config.options import split_rung
 from quadmix.config.presets import preset
 from quadmix.errors import QuadmixError
 from quadmix.experiment.plan import Scale
@@ -50,8 +51,10 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
         return replace(valset, protected=None, held_out_ids=None, solution=None)  # type: ignore[arg-type]
 
     # A proxy is never scored on positions further out than it was trained on.
-    names = (config.proxy or scale.proxy, config.verdict_proxy or config.proxy or scale.proxy)
-    search_block, verdict_block = (min(config.block_size, preset(name)[0].context) for name in names)
+    # All rungs are scored on the same tokens, so that their gains compare. The default's larger one has the room.
+    search_block = min(config.block_size, preset(config.proxy or scale.proxy)[0].context)
+    contexts = [preset(split_rung(rung)[0])[0].context for rung in as_list(config.verdict_proxy)]
+    verdict_block = min(config.block_size, *contexts) if contexts else search_block
     whole, cap = load_uncapped(sets, **options), config.num_samples_per_task
     spans = given_spans(whole) if config.strategy else default_spans(whole)
     if cap is None and scale.scored_tokens:

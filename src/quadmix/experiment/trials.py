@@ -6,7 +6,7 @@ losses. A diverged proxy is not tried again: at a lower learning rate, its loss 
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from pathlib import Path
 
@@ -110,7 +110,7 @@ class TrialRunner:
         return Trial(folder, recipe, seed, proxy, *data, tuple(valsets), engine, self.reserve.keys)
 
     def run(self, trials: Sequence[Trial], description: str) -> list[Floats]:
-        """Finish the trials that are not finished. Returns [trials, documents] for each of their validation sets."""
+        """Finish the trials that are not finished. Returns [trials, documents] for each set that they all have."""
         tolerated = max(2, len(trials) // 4)
         if waiting := list({trial.folder: trial for trial in trials if trial.unscored}.values()):
             diverged = 0
@@ -121,7 +121,8 @@ class TrialRunner:
                         log.warning("A proxy diverged. It is left out, and counted in the result.")
                         if (diverged := diverged + 1) > tolerated:
                             raise QuadmixError(TOO_MANY_DIVERGED)
-        losses = [np.array([np.load(trial.losses_file(valset)) for trial in trials]) for valset in trials[0].valsets]
+        valsets = [valset for valset in trials[0].valsets if all(valset in trial.valsets for trial in trials)]
+        losses = [np.array([np.load(trial.losses_file(valset)) for trial in trials]) for valset in valsets]
         if have_diverged(losses).sum() > tolerated:
             raise QuadmixError(TOO_MANY_DIVERGED)
         return losses
@@ -154,13 +155,17 @@ def _select(trial: Trial) -> ProxyData:
     """The recipe's selection from the trial's window of the pool, at the budget scaled to that window."""
     # A damaged pool is made again with the same description, and reading the old file's mapping would crash.
     stamp = (trial.pool / "pool.json").read_bytes() + b"%d" % (trial.pool / "pool.bin").stat().st_ino
-    recipe = trial.recipe
     pool, inside, documents = _open_window(trial.pool, stamp, trial.window, trial.seed, trial.reserved)
-    with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
-        recipe = documents.fit_budget(recipe, round(trial.selected_share * documents.domain_tokens.sum()))
     copies = np.zeros(len(inside))
-    copies[inside] = documents.expected_copies(recipe)
+    copies[inside] = window_copies(documents, trial.recipe, trial.selected_share)
     return ProxyData(pool, copies, trial.tokenizer, trial.valsets)
+
+
+def window_copies(documents: Documents, recipe: Recipe, selected_share: float) -> Floats:
+    """Each document's expected copies, when the recipe selects that share of their tokens."""
+    with suppress(UnreachableBudget):  # near the corpus's limit, a sample may fall a little short
+        return documents.select(recipe, round(selected_share * documents.domain_tokens.sum()))[1]
+    return documents.expected_copies(replace(recipe, shares=None))
 
 
 @lru_cache(maxsize=1)

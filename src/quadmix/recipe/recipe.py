@@ -113,7 +113,7 @@ class Recipe:
         curves: dict[str, Any] = {name: np.pad(getattr(self, name), (0, 1))[rows] for name in _SYMBOLS}
         if others and self.other_domains == "random":
             sizes = None if domain_tokens is None else domain_tokens[~unnamed]
-            rate = np.average([self._rate(m) for m in rows if m >= 0], weights=sizes)
+            rate = np.average([self.rate(m) for m in rows if m >= 0], weights=sizes)
             # With no weights the ranks are random.
             for name, value in zip(_SYMBOLS, step_curve(float(rate), self.max_repeats), strict=True):
                 curves[name][unnamed] = value
@@ -141,7 +141,7 @@ class Recipe:
             self, domains=tuple(domains), criteria=tuple(criteria), weights=weights, shares=shares[rows], **curves
         )
 
-    def _rate(self, m: int) -> float:
+    def rate(self, m: int) -> float:
         """Expected copies of a token of domain `m`, whose ranks are uniform."""
         steepness, threshold, boost, floor = self.curves[:, m]
         top = min(threshold, 1)

@@ -24,7 +24,7 @@ def _typed(kind: Any, value: Any) -> Any:
         return {key: _typed(get_args(kind)[1], entry) for key, entry in value.items()}
     if get_origin(kind) is list:
         return [_typed(get_args(kind)[0], entry) for entry in value]
-    return kind(value) if isinstance(kind, type) and issubclass(kind, Record) else value
+    return kind(value) if isinstance(kind, type) and issubclass(kind, Record) and value is not None else value
 
 
 class Result(Record):
@@ -50,9 +50,46 @@ class Arm(Gain):
     tasks: dict[str, float]
     categories: dict[str, float]
     proxies: list[str]
+    stopped: bool  # early, so it has fewer seeds
+
+
+class Selected(Record):
+    role: str  # searched, given, baseline or untrained
+    source: str | None
+    shares: dict[str, float] | None
+    same_as: str | None
+    over_max_regression: bool  # only a search's baselines have it
+
+
+class RungResult(Record):
+    proxy: str
+    tokens: int
+    parameters: int  # without the embeddings
+    compute: float  # as a multiple of the first rung's
+    seeds: int
+    unseen_share: float
+    diverged: dict[str, int]
+    arms: dict[str, Arm]
+    comparisons: dict[str, Gain]
+
+
+class Multiple(Record):
+    """Of an arm's tokens, with its 95% interval. Each is None outside what was measured."""
+
+    value: float | None
+    low: float | None
+    high: float | None
+    text: str
+
+
+class TokenMultiple(Record):
+    measured: list[dict[str, Any]]
+    arms: dict[str, Multiple]
 
 
 class Verdict(Record):
+    """Of the largest rung, but for `selections`, `rungs` and `trend`."""
+
     summary: str
     beats_baselines: bool
     chosen: str
@@ -62,6 +99,13 @@ class Verdict(Record):
     documents: int
     unseen_share: float
     diverged: dict[str, int]
+    covers_items: bool  # False where a trainer reports only each task's mean
+    tied: list[str]
+    pairs: dict[str, dict[str, Gain]]
+    selections: dict[str, Selected]
+    rungs: list[RungResult]
+    trend: str | None
+    token_multiple: TokenMultiple  # or None
 
 
 class Decontamination(Record):
@@ -114,6 +158,10 @@ class RunResult(Result):
     search: dict[str, Any]
     duplicates: DuplicateRates
     quadmix_run: int
+
+
+class CompareResult(RunResult):
+    """It has no dataset, recipe, documents, tokens, domains or search."""
 
 
 class DemoResult(RunResult):

@@ -137,11 +137,19 @@ def _dry_run(result: results.RunResult) -> Parts:
     yield f"Output:   {format_size(plan['tokens'])} of {format_size(result.corpus['tokens'])} tokens"
     yield f"Target:   {valset['name']}, {valset['search_documents']:,} items, {valset['held_out_documents']:,} held out"
     yield from _spans(valset)
-    yield (
-        f"Search:   {plan['method']}, {plan['proxies']} {plan['search_proxy']} proxies of "
-        f"{format_size(plan['proxy_tokens'])} tokens, from {plan['pool_share']:.3g} of the corpus"
-    )
-    yield f"Verdict:  {plan['verdict_proxy']} proxies on {plan['verdict_seeds']} seeds"
-    time = timedelta(seconds=cost["seconds"])
-    yield f"Training: about {time} for {cost['trainings']} proxies, {cost['at_once']} at once on {plan['device']}"
+    if plan["proxies"]:
+        yield (
+            f"Search:   {plan['method']}, {plan['proxies']} {plan['search_proxy']} proxies of "
+            f"{format_size(plan['proxy_tokens'])} tokens, from {plan['pool_share']:.3g} of the corpus"
+        )
+    for rung in cost["rungs"]:
+        yield f"Verdict:  {rung['proxy']} proxies on {rung['seeds']} seeds, of {format_size(rung['tokens'])} tokens"
+    yield f"Training: about {cost['trainings']} proxies, {cost['at_once']} at once on {plan['device']}"
+    if cost["seconds"] is None:
+        yield "Time:     that of your trainer, which is not known"
+    else:
+        stages = ", ".join(f"{stage} {timedelta(seconds=each)}" for stage, each in cost["stages"].items() if each)
+        yield f"Time:     about {timedelta(seconds=cost['seconds'])} ({stages})"
+    if cost["download_bytes"]:
+        yield f"Download: {cost['download_bytes'] / 1e9:.3g} GB"
     yield "Disk:     " + ", ".join(f"{name} {size / 1e9:.3g} GB" for name, size in cost["disk_bytes"].items())

@@ -1,10 +1,12 @@
 """The verdict's baselines and statistics: which arm to write, and whether it is ahead of the baselines.
 
-Arms are compared by paired t intervals, which cover the noise of both the seeds and the held-out items.
+Arms are compared by paired t intervals, which cover the noise of both the seeds and the held-out items. An arm that is
+plainly behind after a few seeds is stopped; those early looks and the last one share the 5% of error (Bonferroni).
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,12 +20,14 @@ from quadmix.search.space import Space
 from quadmix.selection.in_memory import Documents
 from quadmix.valset.losses import mean
 from quadmix.valset.valset import ValSet
-from quadmix.valset.variance import PassageSample, variance_of_sum
+from quadmix.valset.variance import PassageSample, Variance, variance_of_sum
 
-RECOMMENDED, BEST_MEASURED, RANDOM = "recommended", "best_measured", "random"
+RECOMMENDED, BEST_MEASURED, RANDOM, EQUAL_SHARES = "recommended", "best_measured", "random", "equal_shares"
 SEARCHED = (RECOMMENDED, BEST_MEASURED)
 _SUBJECTS = {RECOMMENDED: "the recommended recipe", BEST_MEASURED: "the search's best measured recipe"}
 _TAIL = 0.025  # on each side of a 95% interval
+_EARLY = 0.3  # the part of that which the early looks share
+_BORROWED_ARMS = 6  # arms differ in noise, so more than these add no degrees of freedom
 FEW_PASSAGES = 30  # with fewer, an interval is wide, and skewed losses make it miss too often
 
 
@@ -35,10 +39,24 @@ class Gain:
     low: float
     high: float
 
+    def reversed(self) -> "Gain":
+        return Gain(-self.gain, -self.high, -self.low)
+
+    def __str__(self) -> str:
+        return f"{self.gain:+.3f} nats, 95% interval {self.low:+.3f} to {self.high:+.3f}"
+
+
+def controls(space: Space) -> dict[str, Recipe]:
+    """A random selection, and one with equal shares of the domains as far as their sizes and the limits allow."""
+    arms = {RANDOM: space.natural()}
+    if len(space.domains) > 1:
+        arms[EQUAL_SHARES] = space.plain(np.ones(len(space.domains)), 1 / max(1, len(space.criteria)), spread=1.0)
+    return {name: space.recipe(candidate) for name, candidate in arms.items()}
+
 
 def baselines(space: Space, documents: Documents) -> dict[str, Recipe]:
-    """A random selection and the top by each criterion, within the limits. `documents` is a uniform sample."""
-    arms = {RANDOM: space.recipe(space.natural())}
+    """The controls and the top by each criterion, within the limits. `documents` is a uniform sample."""
+    arms = controls(space)
     for i, criterion in enumerate(space.criteria):
         # Sources that lack the score cannot be compared with the others, so they keep their share.
         absent = np.isnan(documents.percentiles[:, i])
@@ -65,94 +83,179 @@ def check_held_out(valset: ValSet, weights: Floats) -> None:
         )
 
 
-def estimate_gain(differences: Floats, weights: Floats, sample: PassageSample, arms: int = 1, rivals: int = 1) -> Gain:
+def estimate_gain(
+    differences: Floats,
+    weights: Floats,
+    sample: PassageSample,
+    arms: float = 1,
+    rivals: float = 1,
+    noise: Variance | None = None,
+) -> Gain:
     """From paired `differences` [seeds, documents].
 
     Picking the best of several `arms` flatters the gain, and picking the best of several `rivals` does the opposite,
-    so each moves its end of the interval out (Bonferroni).
+    so each moves its end of the interval out (Bonferroni). Two or three seeds say little of their own variance: with
+    `noise`, that of like differences, the larger of the two is used.
     """
     by_seed, items = differences @ weights, sample.variance(differences.mean(0))
-    gain, seeds = float(by_seed.mean()), len(by_seed)
+    gain, seeds = float(by_seed.mean()), Variance(float(by_seed.var(ddof=1)), len(by_seed) - 1)
+    if noise:
+        seeds = Variance(max(seeds.value, noise.value), max(seeds.freedom, noise.freedom))
     # Both parts hold the seed × item interaction. Subtracting it once would cost what it saves, in degrees of freedom.
-    parts = np.array([by_seed.var(ddof=1) / seeds, items.value])
-    variance, freedom = variance_of_sum(parts, np.array([seeds - 1, items.freedom]))
+    parts = np.array([seeds.value / len(by_seed), items.value])
+    variance, freedom = variance_of_sum(parts, np.array([seeds.freedom, items.freedom]))
     below, above = stdtrit(freedom, 1 - _TAIL / np.array([arms, rivals])) * np.sqrt(variance)
     return Gain(gain, gain - float(below), gain + float(above))
+
+
+def early_looks(seeds: int) -> list[int]:
+    """The numbers of seeds after which an arm may be stopped."""
+    return sorted({2, max(2, (seeds + 1) // 2)} - {seeds})
+
+
+@dataclass(frozen=True)
+class ArmLosses:
+    """The arms' held-out losses with one proxy. Arms that are not `named` are baselines, which a win must beat."""
+
+    losses: dict[str, Floats]  # [its seeds, documents]; an arm with fewer than `seeds` has the first ones
+    weights: Floats  # [documents], with sum 1
+    sample: PassageSample
+    seeds: int
+    named: Sequence[str] = SEARCHED  # also those that only a smaller proxy measured, since they could have been chosen
+    stoppable: Collection[str] = ()
+
+    @cached_property
+    def baselines(self) -> list[str]:
+        return [name for name in self.losses if name not in self.named]
+
+    def loss(self, arm: str) -> float:
+        return float(self.losses[arm].mean(0) @ self.weights)
+
+    def is_stopped(self, arm: str) -> bool:
+        return len(self.losses[arm]) < self.seeds
+
+    def gain(self, arm: str, rival: str, arms: float = 1, rivals: float = 1) -> Gain:
+        """On the seeds that both have, with the error that this look may spend."""
+        seeds = min(len(self.losses[arm]), len(self.losses[rival]))
+        if early := seeds < self.seeds:
+            spent = _EARLY / len(early_looks(self.seeds))
+        else:
+            spent = 1 - _EARLY * (arm in self.stoppable or rival in self.stoppable)
+        differences, noise = self.losses[rival][:seeds] - self.losses[arm][:seeds], self.noise(seeds) if early else None
+        return estimate_gain(differences, self.weights, self.sample, arms / spent, rivals / spent, noise)
+
+    def pair(self, arm: str, rival: str) -> Gain:
+        """`gain`, allowing for all the comparisons of its kind that a reader could pick from."""
+        named = len(self.named)
+        if arm in self.named and rival in self.named:
+            return self.gain(arm, rival, *[named * (named - 1) / 2] * 2)
+        if arm in self.named:  # a win takes every baseline, so their number adds no false claims
+            return self.gain(arm, rival, named, len(self.baselines))
+        if rival in self.named:
+            return self.pair(rival, arm).reversed()
+        return self.gain(arm, rival, *[len(self.losses) - 1] * 2)
+
+    def noise(self, seeds: int) -> Variance | None:
+        """The variance across seeds of a difference of two arms, pooled over the arms that have so many seeds."""
+        rows = np.unique([arm[:seeds] @ self.weights for arm in self.losses.values() if len(arm) >= seeds], axis=0)
+        if len(rows := rows[np.ptp(rows, axis=1) > 0]) < 2:  # an untrained arm has no noise
+            return None
+        residuals = rows - rows.mean(0) - rows.mean(1, keepdims=True) + rows.mean()
+        value = 2 * (residuals**2).sum() / ((len(rows) - 1) * (seeds - 1))
+        return Variance(float(value), (min(len(rows), _BORROWED_ARMS) - 1) * (seeds - 1))
+
+    def to_stop(self, running: Sequence[str]) -> list[str]:
+        """At an early look: the baselines that are beaten already, and the named arms that show no lead on the first.
+
+        The strongest baseline goes on, since the headline quotes the gain over it.
+        """
+        leaders = [name for name in running if name in self.named and name not in self.stoppable]
+        leader, rivals = min(leaders, key=self.loss), [name for name in running if name not in self.named]
+        strongest, stopped = min(rivals, key=self.loss), []
+        for name in (name for name in running if name in self.stoppable and name != strongest):
+            gain = self.pair(leader, name)
+            # A named arm that stops is never chosen, so no claim can come of it. The lead is about a standard error.
+            if gain.low > 0 or (name in self.named and gain.gain >= (gain.low - gain.gain) / 4):
+                stopped.append(name)
+        return stopped
+
+
+def describe_arms(arms: ArmLosses, valset: ValSet) -> dict[str, dict[str, Any]]:
+    """Each arm's loss, by seed, task and category, and the first named arm's gain over it."""
+    described = {}
+    for name, losses in arms.losses.items():
+        seeds, parts = losses @ arms.weights, mean(valset, losses.mean(0))
+        described[name] = {"loss": float(seeds.mean()), "seeds": seeds.tolist(), "stopped": arms.is_stopped(name)}
+        described[name] |= {} if name == arms.named[0] else asdict(arms.gain(arms.named[0], name))
+        described[name]["tasks"] = {task: estimate.value for task, estimate in parts.tasks.items()}
+        described[name]["categories"] = {category: estimate.value for category, estimate in parts.categories.items()}
+    return described
 
 
 def judge(
     losses: dict[str, Floats], valset: ValSet, weights: Floats, named: Sequence[str] = SEARCHED
 ) -> dict[str, Any]:
-    """Each arm's `losses` is [seeds, documents], on the same seeds. `weights` [documents] has sum 1.
-
-    Arms that are not `named` are baselines. The first named one is chosen, unless another is ahead beyond noise.
-    """
-    sample = PassageSample(valset.task, valset.passage, weights)
-    gains = compare(losses, named[0], weights, sample)
-    arms = {}
-    for name, arm in losses.items():
-        seeds, parts = arm @ weights, mean(valset, arm.mean(0))
-        arms[name] = {"loss": float(seeds.mean()), "seeds": seeds.tolist()}
-        arms[name] |= asdict(gains[name]) if name in gains else {}
-        arms[name]["tasks"] = {task: estimate.value for task, estimate in parts.tasks.items()}
-        arms[name]["categories"] = {category: estimate.value for category, estimate in parts.categories.items()}
-    return decide(losses, weights, sample, named) | {"arms": arms}
+    """The verdict of one proxy with no early stops. Each arm's `losses` is [seeds, documents]."""
+    sample, named = PassageSample(valset.task, valset.passage, weights), [name for name in named if name in losses]
+    arms = ArmLosses(losses, weights, sample, len(losses[named[0]]), named)
+    return decide(arms, choose(arms, named[0])) | {"arms": describe_arms(arms, valset)}
 
 
-def compare(
-    losses: dict[str, Floats], arm: str, weights: Floats, sample: PassageSample, arms: int = 1, rivals: int = 1
-) -> dict[str, Gain]:
-    """The gain of `arm` over each of the others."""
-    others = (name for name in losses if name != arm)
-    return {name: estimate_gain(losses[name] - losses[arm], weights, sample, arms, rivals) for name in others}
+def choose(arms: ArmLosses, incumbent: str, barred: Collection[str] = ()) -> str:
+    """The arm to write: `incumbent`, unless others are ahead of it beyond noise; then the best of those."""
+    others = [name for name in arms.losses if name != incumbent and name not in barred and not arms.is_stopped(name)]
+    return min((name for name in others if arms.gain(incumbent, name).high < 0), key=arms.loss, default=incumbent)
 
 
-def decide(
-    losses: dict[str, Floats], weights: Floats, sample: PassageSample, named: Sequence[str] = SEARCHED
-) -> dict[str, Any]:
-    """Choose the arm to write, and judge it with an allowance for that choice."""
-    gains = compare(losses, named[0], weights, sample)
-    better = [name for name, gain in gains.items() if gain.high < 0]
-    chosen = min(better, key=lambda name: gains[name].gain, default=named[0])
-    baselines = [name for name in losses if name not in named]
-    if chosen in baselines:
-        gains = compare(losses, chosen, weights, sample, arms=len(losses) - 1)
-        against, beats = named[0] if chosen == RANDOM else RANDOM, False
-        summary = _baseline_summary(chosen, named[0], against, gains[against])
+def decide(arms: ArmLosses, chosen: str, size: str = "", all_baselines: bool = True) -> dict[str, Any]:
+    """Judge the `chosen` arm, with an allowance for that choice. `size` is a phrase that names the proxy."""
+    first, others = arms.named[0], [name for name in arms.losses if name != chosen]
+    if chosen in arms.baselines:
+        gains = {name: arms.gain(chosen, name, arms=len(others)) for name in others}
+        against, beats = first if chosen == RANDOM else RANDOM, False
+        claim = "ahead of" if gains[against].low > 0 else "not clearly ahead of"
+        there, here = (size, "") if arms.gain(first, chosen).high < 0 else (" with smaller proxies", size)
+        summary = (
+            f"The dataset is a baseline's selection, because {chosen} did better than {subject(first)}{there}. "
+            f"Allowing for that choice, it is {claim} {against}{here}: {gains[against]}."
+        )
     else:
-        # Only a named arm can claim a win. It must beat every baseline, so their number adds no false claims.
-        gains = compare(losses, chosen, weights, sample, arms=len(losses) - len(baselines), rivals=len(baselines))
-        against = min(baselines, key=lambda name: gains[name].gain)
-        unbeaten = [name for name in baselines if gains[name].low <= 0]
-        beats, summary = not unbeaten, _named_summary(chosen, named[0], against, gains[against], unbeaten)
+        gains = {name: arms.pair(chosen, name) for name in others}
+        against = min(arms.baselines, key=lambda name: (arms.is_stopped(name), gains[name].gain))
+        unbeaten = [name for name in arms.baselines if gains[name].low <= 0]
+        beaten = "every baseline" if all_baselines else " and ".join(arms.baselines)
+        claim = "is not ahead of the baselines beyond noise" if unbeaten else f"beats {beaten} on held-out items"
+        beats, name = not unbeaten, subject(chosen)
+        summary = f"{name[0].upper()}{name[1:]} {claim}{size}. "
+        summary += f"Against the strongest baseline, {against}: {gains[against]}."
+        if unbeaten and against not in unbeaten:
+            summary += f" It cannot be told apart from {' or '.join(unbeaten)}."
     return {
         "summary": summary,
         "beats_baselines": beats,
         "chosen": chosen,
         "against": against,
         "comparisons": {name: asdict(gain) for name, gain in gains.items()},
+        "tied": [name for name in others if name in arms.named and gains[name].low <= 0 <= gains[name].high],
     }
 
 
-def _named_summary(chosen: str, first: str, against: str, gain: Gain, unbeaten: list[str]) -> str:
-    subject = _SUBJECTS[chosen].capitalize() if chosen in _SUBJECTS else f"The recipe {chosen}"
-    claim = "is not ahead of the baselines beyond noise" if unbeaten else "beats every baseline on held-out items"
-    text = f"{subject} {claim}. Against the strongest baseline, {against}: {_figures(gain)}."
-    if unbeaten and against not in unbeaten:
-        text += f" It cannot be told apart from {' or '.join(unbeaten)}."
-    if chosen != first:
-        beaten = "the recommendation" if first == RECOMMENDED else first
-        text += f" It did better than {beaten}, so the dataset is its selection."
+def ranking(arms: ArmLosses, best: str, size: str) -> str:
+    """For a comparison of several recipes: sentences on which of them `best` ties with, and which it is ahead of."""
+    rivals = sorted((name for name in arms.named if name != best), key=arms.loss)
+    gains = {name: arms.pair(best, name) for name in rivals}
+    same = [name for name in rivals if np.array_equal(arms.losses[name], arms.losses[best])]
+    tied = [name for name in rivals if gains[name].low <= 0 and name not in same]
+    behind = [name for name in rivals if gains[name].low > 0]
+    text = f"A tie: {' and '.join([best, *same])} are the same recipe. " * bool(same)
+    if tied:
+        text += f"A tie: {best} cannot be told apart from {' or '.join(tied)}{size}. "
+        text += f"Against {tied[0]}: {gains[tied[0]]}. "
+    if behind:
+        text += f"The recipe {best} is ahead of {' and '.join(behind)}{'' if tied else size}. "
+        text += f"Against {behind[0]}: {gains[behind[0]]}. "
     return text
 
 
-def _baseline_summary(chosen: str, first: str, against: str, gain: Gain) -> str:
-    claim, beaten = "ahead of" if gain.low > 0 else "not clearly ahead of", _SUBJECTS.get(first, first)
-    return (
-        f"The dataset is a baseline's selection, because {chosen} did better than {beaten}. "
-        f"Allowing for that choice, it is {claim} {against}: {_figures(gain)}."
-    )
-
-
-def _figures(gain: Gain) -> str:
-    return f"{gain.gain:+.3f} nats, 95% interval {gain.low:+.3f} to {gain.high:+.3f}"
+def subject(arm: str) -> str:
+    return _SUBJECTS.get(arm, f"the recipe {arm}")
