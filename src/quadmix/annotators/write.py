@@ -43,7 +43,8 @@ class WriteJob:
     def input_key(self, shard: Shard) -> str:
         """Of all that a shard's files depend on."""
         source = self.sources.get(shard.source)
-        return fingerprint(self.key, self.text, str(self.schema), self.added.names, source, replace(shard, copy=None))
+        file = replace(shard, copy=None, commit=None)
+        return fingerprint(self.key, self.text, str(self.schema), self.added.names, source, file)
 
 
 def write_pieces(

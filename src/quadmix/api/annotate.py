@@ -17,6 +17,7 @@ from quadmix.annotators.saved import saved_file
 from quadmix.annotators.survey import survey_corpus
 from quadmix.annotators.words import Texts
 from quadmix.annotators.write import WriteJob, write_pieces
+from quadmix.api.corpus import open_corpus
 from quadmix.base.credentials import public
 from quadmix.base.names import as_list, each_once
 from quadmix.base.progress import log
@@ -24,7 +25,6 @@ from quadmix.config import defaults
 from quadmix.config.commands import AnnotateConfig
 from quadmix.config.model import command
 from quadmix.config.saving import saved_values, to_flags
-from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.sidefiles import is_side
 from quadmix.corpus.spec import DOMAIN_COLUMN, CorpusSpec
@@ -32,7 +32,7 @@ from quadmix.corpus.survey import suggest_domain, survey_columns
 from quadmix.dataset import folder as folders
 from quadmix.dataset.annotated import annotated_manifest, manifests_of, targets_in
 from quadmix.errors import QuadmixError
-from quadmix.execution import Executor, open_executor
+from quadmix.execution import Executor
 from quadmix.execution.device import choose_device, pick_device
 from quadmix.io.record import ANNOTATED
 from quadmix.io.storage import fingerprint
@@ -67,9 +67,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
     target = _search_part(config), saved_values(config)["tokenizer"]
     known = {settings["annotator"]: settings for settings in like.annotators}
     annotators = built_in_annotators(BuiltInOptions(clusters, config.statistics, *target, known))
-    with open_executor(config.workers, config.ray) as executor:
-        if config.skip_bad_shards:
-            spec = without_bad_shards(spec, executor)
+    with open_corpus(spec, config) as (spec, executor):
         device = _device(config.device, choices, executor, bool(config.ray))
         commits = {known.get("model"): known.get("revision") for known in like.annotators}
         loading = ModelOptions(device, config.model_tokens, config.trust_remote_code)
@@ -77,7 +75,7 @@ def annotate(config: AnnotateConfig) -> AnnotateResult:
         annotators += models
         added, shards = _new_columns(annotators, config.prefix), spec.stat()
         sources = {source.name: spec.layout(source.name) for source in spec.sources}
-        inputs = fingerprint(seed, spec.text, [replace(shard, copy=None) for shard in shards])
+        inputs = fingerprint(seed, spec.text, [replace(shard, copy=None, commit=None) for shard in shards])
         earlier = like if config.like or held.manifest.get("seed") != seed else held
         described = [_with_origin(annotator.settings, earlier, inputs) for annotator in annotators]
         like.check_repeated(described)
