@@ -7,6 +7,7 @@ from quadmix.evaluate import kernels
 from quadmix.evaluate.huggingface import OutsideModel
 from quadmix.evaluate.prefixes import grow_forest
 from quadmix.evaluate.tree_attention import TreeAttention
+from quadmix.proxy.kernels import gated
 from quadmix.valset.losses import document_losses
 from tests.proxy.test_scoring import branching_documents
 from tests.valset.test_score import save_model
@@ -43,7 +44,7 @@ def test_long_prompts_share_their_first_example_where_attention_skips_branches(m
 def test_the_gate_holds_for_any_size_of_value():
     gate = torch.cat([torch.linspace(-20, 20, 101), torch.tensor([-1e4, -200.0, 200.0, 1e4])])
     expected = torch.nn.functional.silu(gate) * gate.flip(0)
-    np.testing.assert_allclose(kernels.gated(gate.numpy(), gate.flip(0).numpy()), expected, rtol=1e-5, atol=1e-20)
+    np.testing.assert_allclose(gated(gate.numpy(), gate.flip(0).numpy()), expected, rtol=1e-5, atol=1e-20)
 
 
 @pytest.mark.parametrize("kind", ["gpt2", "llama", "mistral", "qwen2", "qwen3"])

@@ -13,7 +13,7 @@ from quadmix.proxy.checkpoint import load_checkpoint, load_optimiser_state, save
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
 from quadmix.proxy.negatives import NegativeSampler
-from quadmix.proxy.optimiser import learning_rate
+from quadmix.proxy.optimiser import Optimiser, learning_rate
 
 SHAPE = Shape(layers=2, width=32, heads=2, mlp_width=48, context=40, vocabulary=600)
 EXACT = Training(learning_rate=3e-3, min_batch_tokens=320, negatives=None)
@@ -75,6 +75,16 @@ def test_frozen_weights_stay_and_the_rest_learn(negatives):
     rows = np.tile(zipf_rows(8), (10, 1))
     losses = trainer.train_network(trainer.llama_network(model), rows, replace(EXACT, negatives=negatives), 0)
     assert all(map(torch.equal, before, frozen)) and losses[-1] < losses[0] - 0.03
+
+
+def test_a_body_that_takes_tokens_and_gives_logits_trains_alike():
+    model, rows = Llama(SHAPE), zipf_rows(40)
+
+    def body(tokens):
+        return model(model.embedding[tokens], model.turns(SHAPE.context)) @ model.head.T
+
+    losses = trainer.train_network(trainer.Network(model, None, None, body, 3), rows, EXACT, 0, dtype=torch.float32)
+    np.testing.assert_allclose(losses, trainer.train(rows, SHAPE, EXACT, 0, dtype=torch.float32)[1], atol=1e-4)
 
 
 def test_a_proxy_with_a_prior_starts_as_the_unigram_model():
@@ -156,12 +166,11 @@ def test_a_pass_never_reads_a_value_from_the_device(monkeypatch, sampled, dtype)
     """A CUDA graph could not record it otherwise. Tensors on the meta device have no values to read."""
     monkeypatch.setattr(negatives, "_GROUP_TOKENS", 80)
     model, rows = Llama(SHAPE).to("meta"), zipf_rows(8)
-    for parameter in model.parameters():
-        parameter.grad = torch.zeros_like(parameter)
+    optimiser = Optimiser(dict(model.named_parameters()), {}, [], model.head)
     gradients, targets = [parameter.grad for parameter in model.parameters()], rows[:, 1:].ravel()
     draw = NegativeSampler(np.ones(600), 64, 0).draw(targets) if sampled else [targets[None]]
     arrays = (torch.from_numpy(array).to("meta") for array in (rows[:, :-1], *draw))
-    trainer.add_gradients(trainer.llama_network(model), dtype, torch.zeros((), device="meta"), 0.1, *arrays)
+    trainer.add_gradients(trainer.llama_network(model), optimiser, dtype, torch.zeros((), device="meta"), 0.1, *arrays)
     assert all(parameter.grad is kept for parameter, kept in zip(model.parameters(), gradients, strict=True))
 
 

@@ -37,6 +37,7 @@ class Training:
     prior: bool = False  # start as the unigram model of the training data; it needs an untied head
     warm_up: float = 0.04  # the share of the steps; a branch from a shared base has none
     decay: bool = True  # in a line to zero; if not, the rate stays and the checkpoint keeps the optimiser's state
+    weight_decay: float = 0.1
 
 
 PRESETS = {

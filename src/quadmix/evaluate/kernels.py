@@ -1,14 +1,25 @@
-"""The parts of a transformer's forward pass that PyTorch does slowly on one CPU core, in float32."""
+"""Attention within prefix trees, and Hugging Face's layout of RoPE, on one CPU core in float32."""
 
 import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from quadmix.evaluate.simd import LANES, add, divide, exp2, fma, load, maximum, multiply, splat, store, subtract
+from quadmix.proxy.simd import (
+    LANES,
+    STEP,
+    Singles,
+    add,
+    exp2,
+    fma,
+    load,
+    maximum,
+    multiply,
+    products,
+    splat,
+    store,
+    subtract,
+)
 
-Singles = NDArray[np.float32]
-
-STEP = 4  # running sums in the inner loop
 CHUNK = 128  # keys whose scores stay in the first-level cache
 _HIDDEN = -1e30
 
@@ -52,7 +63,7 @@ def attend_trees(
                     continue
                 count = min(CHUNK, high + 1 - start)
                 for k in range(0, count, STEP):
-                    found = _products(keys, (start + k) * width, width, 1, queries, width)
+                    found = products(keys, (start + k) * width, width, 1, queries, 0, LANES, width)
                     for i in range(STEP):
                         store(scores, (k + i) * LANES, found[i])
                 new_top = top
@@ -69,7 +80,7 @@ def attend_trees(
                     store(scores, k * LANES, weight)
                     total = add(weight, total)
                 for channel in range(0, width, STEP):
-                    found = _products(values, start * width + channel, 1, width, scores, count)
+                    found = products(values, start * width + channel, 1, width, scores, 0, LANES, count)
                     for i in range(STEP):
                         store(sums, (channel + i) * LANES, fma(load(sums, (channel + i) * LANES), kept, found[i]))
                 start += count
@@ -78,30 +89,6 @@ def attend_trees(
                 target, inverse = out[node[lane], head[lane]], np.float32(1) / totals[lane]
                 for channel in range(width):
                     target[channel] = sums[channel, lane] * inverse
-
-
-@njit(cache=True, nogil=True, error_model="numpy")
-def gated(gate: Singles, up: Singles) -> Singles:
-    """silu(gate) × up, for at least LANES values."""
-    out, one, to_bits = np.empty_like(gate), splat(1), splat(-np.log2(np.e))
-    for start in range(0, gate.size, LANES):
-        at = min(start, gate.size - LANES)  # a last, short vector overlaps the one before
-        x = load(gate, at)
-        store(out, at, divide(multiply(x, load(up, at)), add(exp2(multiply(x, to_bits)), one)))
-    return out
-
-
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
-def rms_norm(rows: Singles, weight: Singles, epsilon: float) -> Singles:
-    out = np.empty_like(rows)
-    for row in range(len(rows)):
-        squares = np.float32(0)
-        for k in range(len(weight)):
-            squares += rows[row, k] * rows[row, k]
-        scale = np.float32((squares / len(weight) + epsilon) ** -0.5)
-        for k in range(len(weight)):
-            out[row, k] = rows[row, k] * scale * weight[k]
-    return out
 
 
 @njit(cache=True, nogil=True)
@@ -113,17 +100,3 @@ def rotate(heads: Singles, cos: Singles, sin: Singles) -> None:
             low, high, c, s = head[:half], head[half:], cos[node], sin[node]
             for k in range(half):
                 low[k], high[k] = low[k] * c[k] - high[k] * s[k], high[k] * c[k] + low[k] * s[k]
-
-
-@njit(forceinline=True)
-def _products(a: Singles, at: int, down: int, across: int, b: Singles, depth: int) -> tuple[object, ...]:
-    """For each i < STEP, the sum over k < depth of a[at + i × down + k × across] × b[k]."""
-    c0 = c1 = c2 = c3 = splat(0)
-    for k in range(depth):
-        lanes, index = load(b, k * LANES), at + k * across
-        # Unsigned, so that Numba does not test for an index from the end.
-        c0 = fma(splat(a[np.uintp(index)]), lanes, c0)
-        c1 = fma(splat(a[np.uintp(index + down)]), lanes, c1)
-        c2 = fma(splat(a[np.uintp(index + 2 * down)]), lanes, c2)
-        c3 = fma(splat(a[np.uintp(index + 3 * down)]), lanes, c3)
-    return c0, c1, c2, c3

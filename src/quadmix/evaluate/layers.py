@@ -10,15 +10,11 @@ from torch import Tensor
 from torch.nn.functional import gelu
 
 from quadmix.evaluate import kernels
-from quadmix.evaluate.simd import LANES
-from quadmix.proxy.arithmetic import product
+from quadmix.proxy.arithmetic import product, suits_kernels
+from quadmix.proxy.kernels import gated, rms_norm
+from quadmix.proxy.simd import LANES
 
 _LLAMAS = ("Llama", "Mistral", "Qwen2", "Qwen3")  # whose norms, MLPs and attention are the same code
-
-
-def suits_kernels(tensor: Tensor) -> bool:
-    """`kernels` use one core, as a worker does. With several threads, PyTorch's own are faster."""
-    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.get_num_threads() == 1
 
 
 def faster_forward(module: Any) -> Callable[..., Any] | None:
@@ -45,7 +41,7 @@ def _linear(weight: Tensor, bias: Tensor | None, rows: Tensor) -> Tensor:
 
 def _gated_mlp(module: Any, rows: Tensor) -> Tensor:
     gate, up = module.gate_proj(rows).contiguous(), module.up_proj(rows).contiguous()
-    return module.down_proj(torch.from_numpy(kernels.gated(gate.numpy(), up.numpy())))
+    return module.down_proj(torch.from_numpy(gated(gate.numpy(), up.numpy())))
 
 
 def _attention(
@@ -64,7 +60,7 @@ def _attention(
 
 def _rms_norm(module: Any, rows: Tensor) -> Tensor:
     matrix, weight = rows.flatten(0, -2).contiguous().numpy(), module.weight.detach().numpy()
-    return torch.from_numpy(kernels.rms_norm(matrix, weight, module.variance_epsilon)).view(rows.shape)
+    return torch.from_numpy(rms_norm(matrix, weight, module.variance_epsilon)).view(rows.shape)
 
 
 def _gelu(x: Tensor) -> Tensor:

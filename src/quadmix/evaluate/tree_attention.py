@@ -12,7 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from quadmix.evaluate import kernels
-from quadmix.evaluate.layers import suits_kernels
+from quadmix.proxy.arithmetic import suits_kernels
+from quadmix.proxy.simd import STEP
 
 _QUERY_BLOCK = {"cpu": 64, "cuda": 1024}
 _BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN plans each new shape
@@ -35,8 +36,8 @@ class TreeAttention:
         """From [heads, nodes, head width] to [nodes, heads, head width]. Several query heads may share a key head."""
         heads, nodes, width = query.shape
         attended = query.new_zeros(nodes, heads, width)
-        if suits_kernels(query) and width % kernels.STEP == 0:
-            parts = query.transpose(0, 1), *(pad(part, (0, 0, 0, kernels.STEP)) for part in (key, value))
+        if suits_kernels(query) and width % STEP == 0:
+            parts = query.transpose(0, 1), *(pad(part, (0, 0, 0, STEP)) for part in (key, value))
             q, k, v = (part.contiguous().numpy() for part in parts)
             kernels.attend_trees(q, k, v, scale, self.asking, self.end, attended.numpy())
             return attended

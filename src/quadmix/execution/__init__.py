@@ -22,6 +22,9 @@ class Executor(Protocol):
     def slots(self, device: str) -> int:
         """How many model jobs run at once on `device` ("cpu" or "cuda")."""
 
+    def limit_models(self, count: int | None) -> None:
+        """From now on, run at most `count` model jobs at once, as when memory is short. None lifts that."""
+
     def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
         """Run PyTorch jobs, each with a core or a GPU of its own as `device`. Results come as they finish."""
 

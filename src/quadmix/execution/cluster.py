@@ -33,6 +33,7 @@ class RayExecutor:
             _connect(address)
         try:
             self._limit = workers
+            self._model_limit: int | None = None
             self.workers = self.slots("cpu")
             _check_nodes()
         except BaseException:
@@ -46,12 +47,15 @@ class RayExecutor:
         resource = "CPU" if device == "cpu" else "GPU"
         if not (count := int(ray.cluster_resources().get(resource, 0))):
             raise QuadmixError(f"The Ray cluster has no {resource}. Add a node that has one, or change --device.")
-        return min(count, self._limit or count)
+        return min(count, self._limit or count, self._model_limit or count)
+
+    def limit_models(self, count: int | None) -> None:
+        self._model_limit = count
 
     def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
-        self.slots(device)
+        slots = self.slots(device)
         # With no limit every job is queued at once, so that an autoscaler sees the demand.
-        window, gpus = self._limit or len(jobs), int(device == "cuda")
+        window, gpus = slots if self._limit or self._model_limit else len(jobs), int(device == "cuda")
         return self._run(partial(run_model_job, function), jobs, window, in_order=False, num_cpus=1, num_gpus=gpus)
 
     def close(self) -> None:

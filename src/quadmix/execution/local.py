@@ -28,13 +28,21 @@ class LocalExecutor:
 
         self.workers = workers or loky.cpu_count()  # within the CPU affinity and a container's quota
         self._limit = workers
+        self._model_limit: int | None = None
         self._processes: dict[tuple[str, int], Any] = {}  # by device and slot; each is a pool of one
 
     def map(self, function: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
         return threaded_map(function, jobs, self.workers)
 
     def slots(self, device: str) -> int:
-        return self.workers if device == "cpu" else len(_gpus()[: self._limit])
+        count = self.workers if device == "cpu" else len(_gpus()[: self._limit])
+        return min(count, self._model_limit or count)
+
+    def limit_models(self, count: int | None) -> None:
+        self._model_limit = count
+        for device, slot in list(self._processes):
+            if count and slot >= count:
+                self._stop(device, slot)
 
     def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
         waiting = [(job, 1) for job in reversed(jobs)]

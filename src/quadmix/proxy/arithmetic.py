@@ -6,8 +6,10 @@ serves bf16 products, uses it on all.
 
 import ctypes
 import platform
+from functools import cache
 
 import torch
+from llvmlite.binding import get_host_cpu_features
 from torch import Tensor
 from torch.nn.functional import linear, pad, scaled_dot_product_attention
 
@@ -22,8 +24,13 @@ def training_dtype(device: str) -> torch.dtype:
     if device == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = _WIDE_ONEDNN and torch.cpu._is_avx512_bf16_supported()
+        native = _WIDE_ONEDNN and get_host_cpu_features().get("avx512bf16", False)
     return torch.bfloat16 if native else torch.float32
+
+
+def suits_kernels(tensor: Tensor) -> bool:
+    """The Numba kernels use one core, as a worker does. With several threads, PyTorch's own are faster."""
+    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.get_num_threads() == 1
 
 
 def keep_freed_memory() -> None:
@@ -36,12 +43,26 @@ def keep_freed_memory() -> None:
 def product(rows: Tensor, weight: Tensor, recurs: bool = False) -> Tensor:
     """`rows` [..., inputs] by `weight` [outputs, inputs]. `recurs` says that many products will have this shape."""
     possible = _WIDE_ONEDNN and rows.is_cpu and not torch.is_grad_enabled()  # this route has no gradient
-    if possible and (recurs or rows.numel() * len(weight) >= _WORTH_A_KERNEL):
+    if possible and (recurs or rows.numel() * len(weight) >= _WORTH_A_KERNEL) and _onednn_works():
         flat = rows.flatten(0, -2)
         padded = pad(flat, (0, 0, 0, spare)) if (spare := -len(flat) % _ROW_STEP) else flat
-        result: Tensor = torch.ops.mkldnn._linear_pointwise(padded, weight, None, "none", [], "")
-        return result[: len(flat)].unflatten(0, rows.shape[:-1])
+        return _onednn_product(padded, weight)[: len(flat)].unflatten(0, rows.shape[:-1])
     return linear(rows, weight)
+
+
+def _onednn_product(rows: Tensor, weight: Tensor) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(rows, weight, None, "none", [], "")
+
+
+@cache
+def _onednn_works() -> bool:
+    """The operator is private to PyTorch, so it is tried first. No public one reaches oneDNN in fp32 as cheaply."""
+    rows = torch.arange(6.0).view(2, 3)
+    try:
+        with torch.autocast("cpu", enabled=False):
+            return torch.equal(_onednn_product(rows, rows + 1), linear(rows, rows + 1))
+    except (AttributeError, RuntimeError, TypeError):
+        return False
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, visible: Tensor | None = None) -> Tensor:

@@ -22,7 +22,7 @@ from quadmix.proxy.stream import draw_stream
 from quadmix.tokenizer import load_tokenizer
 
 # These join a key only where they differ from their defaults, so that the proxies of stored runs keep their keys.
-_OPTIONAL_TRAINING = ("warm_up", "decay")
+_OPTIONAL_TRAINING = ("warm_up", "decay", "weight_decay")
 
 
 @dataclass(frozen=True)

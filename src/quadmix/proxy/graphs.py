@@ -8,14 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 
-def launcher(work: Callable[..., None], device: str) -> Callable[..., None]:
+def launcher(work: Callable[..., None], graphs: bool, device: str) -> Callable[..., None]:
     """`work(scale, *tensors)` as a function of `scale` and NumPy arrays.
 
-    `work` must leave its results in tensors that outlive it, and must never wait for a value from the device.
+    With `graphs`, `work` must leave its results in tensors that outlive it, and never wait for a value from the device.
     """
-    if device == "cuda":
+    if graphs:
         return _Graphs(work)
-    return lambda scale, *arrays: work(scale, *map(torch.from_numpy, arrays))
+    return lambda scale, *arrays: work(scale, *(torch.from_numpy(array).to(device) for array in arrays))
 
 
 class _Graphs:

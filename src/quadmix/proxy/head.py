@@ -9,7 +9,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from quadmix.proxy.arithmetic import product
+from quadmix.proxy.arithmetic import product, suits_kernels
+from quadmix.proxy.kernels import softmax_errors
+from quadmix.proxy.simd import LANES
+from quadmix.proxy.tables import Table
 
 # (rows, columns) of a tile of logits. On a CPU it stays in the core's own cache; on a GPU it fills the card.
 _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
@@ -93,20 +96,13 @@ def softmax_gradients(
     `weight_gradient`, unless they are frozen. Both gradients come from the tile that gave the loss, so no logits are
     kept for a backward pass.
     """
-    weight, bias = weight.type_as(hidden), None if bias is None else bias.type_as(hidden)[:, None]
+    weight, bias = weight.type_as(hidden), None if bias is None else bias.type_as(hidden)
     loss, hidden_gradients = hidden.new_zeros((), dtype=torch.float32), []
     rows = _TRAINING_TILE_ROWS["cpu" if hidden.is_cpu else "cuda"]
-    groups = torch.arange(len(hidden), device=hidden.device)[:, None]
     buffer = hidden.new_empty(len(hidden), min(rows, hidden.shape[1]), weight.shape[1])
-    for block, wanted in zip(hidden.split(rows, 1), targets[..., None].split(rows, 1), strict=True):
+    for block, wanted in zip(hidden.split(rows, 1), targets.split(rows, 1), strict=True):
         errors = torch.bmm(block, weight.mT, out=buffer[:, : block.shape[1]])
-        if bias is not None:
-            errors += bias
-        torch.softmax(errors, dim=2, out=errors)
-        right = errors.gather(2, wanted)
-        loss -= right.float().clamp_min(1e-30).log().sum()
-        # Not `scatter_`, which copies a bf16 tile to fp32 and back.
-        errors[groups, torch.arange(block.shape[1], device=block.device), wanted[..., 0]] = right[..., 0] - 1
+        loss += _errors_in_place(errors, bias, wanted)
         hidden_gradients.append(errors @ weight)
         if weight_gradient is None:
             continue
@@ -117,6 +113,22 @@ def softmax_gradients(
     return loss, torch.cat(hidden_gradients, 1).mul_(scale)
 
 
+def _errors_in_place(logits: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor | float:
+    """The summed cross-entropy. `logits` [groups, rows, classes] become its gradient."""
+    groups, rows, classes = logits.shape
+    if suits_kernels(logits) and classes % LANES == 0:
+        bias = logits.new_zeros(groups, classes) if bias is None else bias
+        return sum(map(softmax_errors, logits.numpy(), bias.numpy(), targets.numpy()))
+    if bias is not None:
+        logits += bias[:, None]
+    torch.softmax(logits, dim=2, out=logits)
+    right = logits.gather(2, targets[..., None])[..., 0]
+    # Not `scatter_`, which copies a bf16 tile to fp32 and back.
+    group, row = (torch.arange(size, device=logits.device) for size in (groups, rows))
+    logits[group[:, None], row, targets] = right - 1
+    return -right.float().clamp_min(1e-30).log().sum()
+
+
 def sampled_gradients(
     hidden: Tensor,
     weight: Tensor,
@@ -124,7 +136,7 @@ def sampled_gradients(
     classes: Tensor,
     stands_for: Tensor,
     scale: float,
-    weight_gradient: Tensor | None,
+    weight_gradient: Tensor | Table | None,
 ) -> tuple[Tensor, Tensor]:
     """An estimate of `softmax_gradients` over all of `weight` [vocabulary, width], from each group's `classes`.
 
@@ -142,5 +154,6 @@ def sampled_gradients(
     totals = drawn[:, None] @ partial  # [groups, 1, width]
     shares = (hidden.float().mean(1) @ weight.T).scatter_add_(1, classes, (drawn - 1) * 1e30).softmax(1)
     partial.addcmul_((shares.gather(1, classes) * stands_for * drawn)[..., None], totals, value=-1)
-    weight_gradient.addmm_(shares.T, totals[:, 0]).index_add_(0, classes.flatten(), partial.flatten(0, 1))
+    weight_gradient.addmm_(shares.T, totals[:, 0])
+    weight_gradient.index_add_(0, classes.flatten(), partial.flatten(0, 1))
     return loss, hidden_gradient

@@ -1,7 +1,7 @@
 """AdamW with clipping, and the schedule of its learning rate."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.optim.adamw import adamw
 
 from quadmix.config.presets import Training
+from quadmix.proxy.tables import BETA1, BETA2, EPSILON, Table
 
-_ADAMW: dict[str, Any] = {"beta1": 0.9, "beta2": 0.95, "weight_decay": 0.1, "eps": 1e-8}
-_ADAMW |= {"amsgrad": False, "maximize": False}
+_ADAMW: dict[str, Any] = {"beta1": BETA1, "beta2": BETA2, "eps": EPSILON, "amsgrad": False, "maximize": False}
 
 
 def learning_rate(training: Training, step: int, steps: int) -> float:
@@ -24,23 +24,59 @@ def learning_rate(training: Training, step: int, steps: int) -> float:
 class Optimiser:
     """PyTorch's fused kernel without its `Optimizer`, whose import of the compiler takes over a second."""
 
-    def __init__(self, parameters: Mapping[str, Tensor], state: dict[str, Tensor]) -> None:
-        """`state` has the moments and step counts by name. What it lacks starts at zero; all is updated in place."""
-        self._parameters = list(parameters.values())
-        for name, parameter in parameters.items():
-            parameter.grad = torch.zeros_like(parameter)
-            for kind, shape in (("mean", parameter.shape), ("square", parameter.shape), ("step", ())):
-                key = f"{name}.{kind}"
-                state[key] = state[key].to(parameter.device) if key in state else parameter.new_zeros(shape)
-        self._gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        self._means, self._squares, self._steps = (
-            [state[f"{name}.{kind}"] for name in parameters] for kind in ("mean", "square", "step")
-        )
+    def __init__(
+        self,
+        weights: Mapping[str, Tensor],
+        state: dict[str, Tensor],
+        tables: Sequence[Tensor | None],
+        head: Tensor | None,
+    ) -> None:
+        """`state` has the moments and step counts by name. What it lacks starts at zero; all is updated in place.
+
+        Each weight that is among `tables` becomes a `Table`. A step reads every row of the `head`.
+        """
+        self._tables: dict[Tensor, Table] = {}
+        self._dense: tuple[list[Tensor], ...] = [], [], [], [], []  # weights, gradients, means, squares and steps
+        for name, weight in weights.items():
+            shapes = {f"{name}.mean": weight.shape, f"{name}.square": weight.shape, f"{name}.step": torch.Size()}
+            for key, shape in shapes.items():
+                state[key] = state[key].to(weight.device) if key in state else weight.new_zeros(shape)
+            own = [state[key] for key in shapes]
+            if any(weight is table for table in tables):
+                self._tables[weight] = Table(weight, *own, lazy=weight is not head)
+                continue
+            weight.grad = torch.zeros_like(weight)
+            for column, tensor in zip(self._dense, (weight, weight.grad, *own), strict=True):
+                column.append(tensor)
+
+    def look_up(self, embedding: Tensor, tokens: Tensor) -> Tensor:
+        """The tokens' rows as they stand after all steps so far, outside autograd."""
+        if embedding in self._tables:
+            self._tables[embedding].catch_up(tokens)
+        return torch.nn.functional.embedding(tokens, embedding.detach())
+
+    def gradient(self, weight: Tensor) -> Tensor | Table | None:
+        """What to add the weight's gradient to. None if it is frozen."""
+        return self._tables.get(weight, weight.grad)
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: float, weight_decay: float) -> None:
         """Apply the gradients, clipped to norm 1, and clear them in place."""
-        divisor = torch.nn.utils.get_total_norm(self._gradients, foreach=True).clamp_min(1)
-        state = (self._parameters, self._gradients, self._means, self._squares)
-        adamw(*state, [], self._steps, fused=True, grad_scale=divisor, lr=learning_rate, **_ADAMW)
-        torch._foreach_zero_(self._gradients)
+        weights, gradients, means, squares, steps = self._dense
+        norm = torch.nn.utils.get_total_norm(gradients, foreach=True)
+        if self._tables:
+            norm = (norm.square() + sum(table.squared_norm() for table in self._tables.values())).sqrt()
+        divisor = norm.clamp_min(1)
+        for table in self._tables.values():
+            table.step(learning_rate, weight_decay, float(divisor))
+        if weights:
+            settings = _ADAMW | {"lr": learning_rate, "weight_decay": weight_decay, "grad_scale": divisor}
+            adamw(weights, gradients, means, squares, [], steps, fused=True, **settings)
+            torch._foreach_zero_(gradients)
+
+    def finish(self) -> None:
+        """Bring every row up to date, and free the gradients."""
+        for weight, table in self._tables.items():
+            table.catch_up(torch.arange(len(weight)))
+        for weight in self._dense[0]:
+            weight.grad = None

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from quadmix.config.presets import Shape, Training
 from quadmix.proxy.arithmetic import keep_freed_memory, training_dtype
+from quadmix.proxy.fused import fused_forward, suits_fused
 from quadmix.proxy.graphs import launcher
 from quadmix.proxy.head import sampled_gradients, softmax_gradients
 from quadmix.proxy.model import Llama
@@ -35,14 +36,25 @@ class Sequences(Protocol):
         """[rows, context + 1]: the model reads all but the last token of a row and predicts all but the first."""
 
 
+class Speedups(NamedTuple):
+    """What the built-in Llama uses on a GPU."""
+
+    graphs: bool
+    compiled: bool
+
+
+ALL_SPEEDUPS = Speedups(graphs=True, compiled=True)
+
+
 class Network(NamedTuple):
     """A causal language model in the parts that the trainer needs. A weight that requires no gradient is frozen."""
 
     model: nn.Module  # it holds every weight, in fp32, on the device
-    embedding: Tensor  # [vocabulary, width]
-    head: Tensor  # the same shape, or the same tensor; there is no bias
+    embedding: Tensor | None  # [vocabulary, width]; with None, the body takes token ids
+    head: Tensor | None  # the same shape, and no bias; with None, the body gives logits and the softmax is exact
     body: Callable[[Tensor], Tensor]  # embedded tokens to final hidden states, both [rows, context, width]
     pass_rows: int  # per forward and backward pass
+    graphs: bool = False  # replay passes as CUDA graphs on a GPU; the body must then read no value on the host
 
 
 def batch_rows(rows: int, context: int, training: Training) -> int:
@@ -74,23 +86,26 @@ def train(
     dtype: torch.dtype | None = None,
     start: Llama | None = None,
     state: dict[str, Tensor] | None = None,
+    speedups: Speedups = ALL_SPEEDUPS,
 ) -> tuple[Llama, NDArray[np.float32]]:
     """Train a Llama, from `start` or from scratch, by `train_network`. Returns it and each step's training loss."""
     model = (start or Llama(shape, seed)).to(device)
     if training.prior and start is None:
         model.start_as_unigram(torch.from_numpy(np.log(unigram_frequencies(sequences, shape.vocabulary))))
-    return model, train_network(llama_network(model), sequences, training, seed, advance, dtype, state)
+    return model, train_network(llama_network(model, speedups), sequences, training, seed, advance, dtype, state)
 
 
-def llama_network(model: Llama) -> Network:
+def llama_network(model: Llama, speedups: Speedups = ALL_SPEEDUPS) -> Network:
     rope, pass_rows = model.turns(model.shape.context), _pass_rows(model.shape, "cuda" if model.head.is_cuda else "cpu")
 
     def body(embedded: Tensor) -> Tensor:
+        if suits_fused(model.shape, embedded):
+            return fused_forward(model, embedded, rope)
         # Only a long run has full passes on a GPU, and only a long run repays the compiler.
-        forward = compiled_body() if embedded.is_cuda and len(embedded) == pass_rows else Llama.forward
-        return forward(model, embedded, rope)
+        compiled = speedups.compiled and embedded.is_cuda and len(embedded) == pass_rows
+        return (compiled_body() if compiled else Llama.forward)(model, embedded, rope)
 
-    return Network(model, model.embedding, model.head, body, pass_rows)
+    return Network(model, model.embedding, model.head, body, pass_rows, speedups.graphs)
 
 
 def train_network(
@@ -108,16 +123,22 @@ def train_network(
     `state` is the optimiser's: training goes on from it, and updates it in place. An empty one is filled.
     """
     keep_freed_memory()
-    device, context, sampler = network.head.device.type, sequences[:1].shape[1] - 1, None
-    if training.negatives:
+    device, context, sampler = next(network.model.parameters()).device.type, sequences[:1].shape[1] - 1, None
+    if training.negatives and network.head is not None:
         sampler = NegativeSampler(unigram_frequencies(sequences, len(network.head)), training.negatives, seed)
     weights: dict[str, Tensor] = {name: each for name, each in network.model.named_parameters() if each.requires_grad}
-    optimiser = Optimiser(weights, {} if state is None else state)
+    # The exact softmax gives a dense gradient to the head, and so to an embedding that is tied to it.
+    tables = [each for each in (network.embedding, network.head) if sampler or each is not network.head]
+    optimiser = Optimiser(weights, {} if state is None else state, tables if device == "cpu" else [], network.head)
 
     rows = batch_rows(len(sequences), context, training)
     steps = math.ceil(len(sequences) / rows)
     losses, loss = torch.zeros(steps, device=device), torch.zeros((), device=device)
-    launch = launcher(partial(add_gradients, network, dtype or training_dtype(device), loss), device)
+    launch = launcher(
+        partial(add_gradients, network, optimiser, dtype or training_dtype(device), loss),
+        network.graphs and device == "cuda",
+        device,
+    )
     for step in range(steps):
         first, last = step * rows, min((step + 1) * rows, len(sequences))
         tokens = (last - first) * context
@@ -126,16 +147,18 @@ def train_network(
             batch = sequences[row : min(row + network.pass_rows, last)]
             inputs, targets = batch[:, :-1].astype(np.int64), batch[:, 1:].astype(np.int64).ravel()
             launch(1 / tokens, inputs, *(sampler.draw(targets) if sampler else [targets[None]]))
-        optimiser.step(learning_rate(training, step, steps))
+        optimiser.step(learning_rate(training, step, steps), training.weight_decay)
         losses[step] = loss
         loss.zero_()
         if advance:
             advance(tokens)
-    network.model.zero_grad()
+    optimiser.finish()
     return losses.cpu().numpy()
 
 
-def time_training(shape: Shape, training: Training, tokens: int, device: str) -> float:
+def time_training(
+    shape: Shape, training: Training, tokens: int, device: str, speedups: Speedups = ALL_SPEEDUPS
+) -> float:
     """Seconds to train on `tokens` tokens, scaled up from a few steps."""
     rows = max(1, tokens // shape.context)
     per_step = batch_rows(rows, shape.context, training)
@@ -147,12 +170,21 @@ def time_training(shape: Shape, training: Training, tokens: int, device: str) ->
         times.append(time.perf_counter())
 
     sample = np.random.default_rng(0).zipf(1.3, (6 * per_step, shape.context + 1)) % shape.vocabulary
-    train(sample, shape, replace(training, min_batch_tokens=per_step * shape.context), 0, device, after_step)
+    train(
+        sample,
+        shape,
+        replace(training, min_batch_tokens=per_step * shape.context),
+        0,
+        device,
+        after_step,
+        speedups=speedups,
+    )
     return float(np.median(np.diff(times))) * rows / per_step
 
 
 def add_gradients(
     network: Network,
+    optimiser: Optimiser,
     dtype: torch.dtype,
     loss: Tensor,
     scale: float,
@@ -167,28 +199,31 @@ def add_gradients(
     Autograd sees the body alone. The embedding's gradient is added row by row, never built as a dense matrix.
     """
     embedding, head = network.embedding, network.head
-    embedded = torch.nn.functional.embedding(inputs, embedding.detach()).requires_grad_(embedding.requires_grad)
+    embedded = (
+        inputs if embedding is None else optimiser.look_up(embedding, inputs).requires_grad_(embedding.requires_grad)
+    )
     with torch.autocast("cuda" if inputs.is_cuda else "cpu", torch.bfloat16, dtype == torch.bfloat16, False):
-        hidden = network.body(embedded).to(dtype).view(*targets.shape, -1)
+        hidden = network.body(embedded).to(dtype).reshape(*targets.shape, -1)
 
-    with torch.no_grad():
-        if classes is None or stands_for is None:
-            for_head = None if head.grad is None else head.grad[None]
-            total, gradient = softmax_gradients(hidden, head[None], None, targets, scale, for_head)
-        else:
-            total, gradient = sampled_gradients(hidden, head, targets, classes, stands_for, scale, head.grad)
-        loss.add_(total, alpha=scale)
-    hidden.backward(gradient)
-    if embedding.grad is not None and embedded.grad is not None:
-        embedding.grad.index_add_(0, inputs.flatten(), embedded.grad.flatten(0, 1))
+    if head is None:
+        total = torch.nn.functional.cross_entropy(hidden[0].float(), targets[0], reduction="sum")
+        (total * scale).backward()
+    else:
+        with torch.no_grad():
+            if classes is None or stands_for is None:
+                for_head = None if head.grad is None else head.grad[None]
+                total, gradient = softmax_gradients(hidden, head[None], None, targets, scale, for_head)
+            else:
+                for_rows = optimiser.gradient(head)
+                total, gradient = sampled_gradients(hidden, head, targets, classes, stands_for, scale, for_rows)
+        hidden.backward(gradient)
+    loss.add_(total.detach(), alpha=scale)
+    if embedding is not None and (for_rows := optimiser.gradient(embedding)) is not None:
+        assert embedded.grad is not None
+        for_rows.index_add_(0, inputs.flatten(), embedded.grad.flatten(0, 1))
 
 
 @cache
 def compiled_body(backend: str | Callable[..., Callable[..., Tensor]] = "inductor") -> Callable[..., Tensor]:
     """Norms, RoPE and the gate fuse, which saves trips to memory. One compilation serves all proxies of a shape."""
-    import torch._dynamo
-
-    # A machine without a C compiler then trains uncompiled.
-    return torch._dynamo.config.patch(suppress_errors=True)(
-        torch.compile(Llama.forward, dynamic=False, backend=backend)
-    )
+    return torch.compile(Llama.forward, dynamic=False, backend=backend)

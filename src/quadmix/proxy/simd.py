@@ -3,16 +3,20 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
-from numba import extending, types
+from numba import extending, njit, types
 from numba.core.cgutils import get_or_insert_function
 from numba.core.codegen import get_host_cpu_features
+from numpy.typing import NDArray
 
+Singles = NDArray[np.float32]
 intrinsic: Any = extending.intrinsic  # its type hints keep the first parameter, which callers leave out
 
 _REGISTER = 16 if "+avx512f" in get_host_cpu_features() else 8  # floats
-_PARTS = 3  # four running sums, one operand and one scalar then fill AVX2's 16 registers
-LANES = _PARTS * _REGISTER
+_PARTS = 2
+LANES = _PARTS * _REGISTER  # it divides a head's width
+STEP = 4  # running sums in `products`; their eight registers keep two multipliers busy
 
 _FLOATS, _INTEGERS = (ir.VectorType(kind, _REGISTER) for kind in (ir.FloatType(), ir.IntType(32)))
 # 2^x on [−½, ½] to 2e-7, highest power first
@@ -117,3 +121,19 @@ def _binary(operation: Callable[..., Any]) -> Any:
 
 add, subtract, maximum = _binary(ir.IRBuilder.fadd), _binary(ir.IRBuilder.fsub), _binary(_larger)
 multiply, divide = _binary(ir.IRBuilder.fmul), _binary(ir.IRBuilder.fdiv)
+
+
+@njit(forceinline=True)
+def products(
+    a: Singles, at: int, down: int, across: int, b: Singles, b_at: int, b_step: int, depth: int
+) -> tuple[object, ...]:
+    """For each i < STEP, Σ over k < depth of a[at + i × down + k × across] × the vector at b_at + k × b_step."""
+    c0 = c1 = c2 = c3 = splat(0)
+    for k in range(depth):
+        lanes, index = load(b, b_at + k * b_step), at + k * across
+        # Unsigned, so that Numba does not test for an index from the end.
+        c0 = fma(splat(a[np.uintp(index)]), lanes, c0)
+        c1 = fma(splat(a[np.uintp(index + down)]), lanes, c1)
+        c2 = fma(splat(a[np.uintp(index + 2 * down)]), lanes, c2)
+        c3 = fma(splat(a[np.uintp(index + 3 * down)]), lanes, c3)
+    return c0, c1, c2, c3

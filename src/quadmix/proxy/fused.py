@@ -1,0 +1,76 @@
+"""The Llama's forward pass for training on one CPU core: PyTorch's matmuls, and Numba kernels for all between them."""
+
+from collections.abc import Iterable
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import linear
+
+from quadmix.config.presets import Shape
+from quadmix.proxy import attention, kernels
+from quadmix.proxy.arithmetic import suits_kernels
+from quadmix.proxy.model import Block, Llama
+from quadmix.proxy.simd import LANES, Singles
+
+
+def suits_fused(shape: Shape, embedded: Tensor) -> bool:
+    return suits_kernels(embedded) and shape.context % LANES == shape.width // shape.heads % LANES == 0
+
+
+def fused_forward(model: Llama, residual: Tensor, rope: Tensor) -> Tensor:
+    """`Llama.forward`, up to rounding. Under autocast the matmuls are in bf16, and the kernels still in fp32."""
+    rows, context, width = residual.shape
+    residual = residual.view(-1, width)
+    for block in cast(Iterable[Block], model.blocks):
+        projected = linear(_norm(residual, block.attention_norm), torch.cat([block.query, block.key, block.value]))
+        attended = _Attention.apply(projected.float().view(rows, context, 3, block.heads, -1), rope.flatten(1))
+        residual = residual + linear(attended.view(-1, width), block.out)
+        normed = _norm(residual, block.mlp_norm)
+        gated = _Gated.apply(linear(normed, block.gate).float(), linear(normed, block.up).float())
+        residual = residual + linear(gated, block.down)
+    return _norm(residual, model.norm).view(rows, context, width)
+
+
+def _norm(rows: Tensor, norm: nn.RMSNorm) -> Tensor:
+    return _Norm.apply(rows, norm.weight, norm.eps)
+
+
+def _arrays(*tensors: Tensor) -> list[Singles]:
+    return [tensor.detach().contiguous().numpy() for tensor in tensors]
+
+
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: Tensor, weight: Tensor, epsilon: float) -> Tensor:
+        context.save_for_backward(rows, weight)
+        context.epsilon = epsilon
+        return torch.from_numpy(kernels.rms_norm(*_arrays(rows, weight), epsilon))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        found = kernels.rms_norm_backward(*_arrays(gradient, *context.saved_tensors), context.epsilon)
+        return *map(torch.from_numpy, found), None
+
+
+class _Gated(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, gate: Tensor, up: Tensor) -> Tensor:
+        context.save_for_backward(gate, up)
+        return torch.from_numpy(kernels.gated(*_arrays(gate, up)))
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, ...]:
+        return tuple(map(torch.from_numpy, kernels.gated_backward(*_arrays(gradient, *context.saved_tensors))))
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, projected: Tensor, rope: Tensor) -> Tensor:
+        saved = list(map(torch.from_numpy, attention.attend(*_arrays(projected, rope))))
+        context.save_for_backward(rope, *saved)
+        return saved[0]
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return torch.from_numpy(attention.attend_backward(*_arrays(gradient, *context.saved_tensors))), None
