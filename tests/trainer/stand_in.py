@@ -13,8 +13,7 @@ from pathlib import Path
 given = {flag[2:]: value for flag, value in zip(sys.argv[-12::2], sys.argv[-11::2], strict=True)}
 job, report = json.loads(Path(given["job"]).read_text()), os.environ.get("REPORT", "items")
 items = [json.loads(line) for line in Path(job["items"]).read_bytes().splitlines()]
-call = given | {"own": sys.argv[1:-12], "ids": [item["id"] for item in items], "device": job["device"]}
-call |= {name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "OMP_NUM_THREADS")}
+call = given | {"own": sys.argv[1:-12], "ids": [item["id"] for item in items]}
 with Path(os.environ["CALLS"], "calls.jsonl").open("a") as file:
     file.write(json.dumps(call) + "\n")
 

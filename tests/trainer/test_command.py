@@ -10,7 +10,7 @@ import pytest
 
 from quadmix.config.commands import RunConfig, SampleConfig
 from quadmix.errors import QuadmixError
-from quadmix.execution.local import LocalExecutor
+from quadmix.execution import local
 from quadmix.trainer import supervisor
 from quadmix.trainer.command import TrainerCommand, log_tail
 from tests.trainer.conftest import is_running, wait_until
@@ -69,12 +69,14 @@ def test_a_command_is_never_taken_from_a_file():
     [
         ("env sh train.sh", "train.sh"),
         ("./train", "train"),
+        ("on-path", "bin/on-path"),
         ("sh --config=conf/model.yaml", "conf/model.yaml"),
         ("env python -m pack.train", "pack/train.py"),
         ("env python -m pack", "pack/__main__.py"),
     ],
 )
-def test_the_key_follows_the_words_and_the_files_that_they_name(given, file):
+def test_the_key_follows_the_words_and_the_files_that_they_name(given, file, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path("bin").absolute()), prepend=os.pathsep)
     script(file, "one")
     given += " --log train.log " + "x" * 5000
     first = command(given)
@@ -108,6 +110,7 @@ WAITS = """
 import os, pathlib, signal, subprocess, sys, time
 rank = subprocess.Popen(["sleep", "300"], start_new_session=True)
 signal.signal(signal.SIGTERM, lambda *_: sys.exit(pathlib.Path("warned").touch()))
+pathlib.Path("gpu").write_text(os.environ.get("CUDA_VISIBLE_DEVICES", ""))
 print(os.getpid(), rank.pid, flush=True)
 time.sleep(300)
 """
@@ -135,15 +138,17 @@ def test_ctrl_c_ends_the_command():
     assert_ended_gently(started())
 
 
-def test_a_worker_that_is_stopped_ends_the_command():
+def test_a_worker_gives_the_command_its_gpu_and_ends_it_when_stopped(monkeypatch):
+    monkeypatch.setattr(local, "_gpus", lambda: ["3", "5"])
     script("waits.py", WAITS)
-    waits, executor = command([sys.executable, "waits.py"]), LocalExecutor(1)
-    executor._submit("cpu", 0, lambda log: waits.run([], log), Path("log").absolute())
+    waits, executor = command([sys.executable, "waits.py"]), local.LocalExecutor(2)
+    executor._submit("cuda", 1, lambda log: waits.run([], log), Path("log").absolute())
     try:
         processes = started()
     finally:
         executor.close()
     assert_ended_gently(processes)
+    assert Path("gpu").read_text() == "5"
 
 
 def test_a_command_that_ignores_the_warning_is_killed(monkeypatch):

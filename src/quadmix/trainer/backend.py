@@ -57,7 +57,7 @@ class TrainerBackend:
         with naming_full_disk(work):
             work.mkdir(parents=True)
             self._write_job(spec, data, seed, valsets, work)
-        given = {"data": work / "data", "output": work / "output", "seed": seed, "tokens": spec.tokens}
+        given = {"data": work / "data", "output": work / "output", "seed": seed % 2**31, "tokens": spec.tokens}
         given |= {"size": spec.preset, "job": work / JOB} | ({"base": spec.start} if spec.start else {})
         arguments = [word for name, value in given.items() for word in (f"--{name}", str(value))]
         try:

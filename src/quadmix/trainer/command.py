@@ -11,7 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
@@ -22,6 +22,7 @@ from quadmix.io.storage import fingerprint
 
 _SHELL_OPERATOR = re.compile(r"&&?|\|\|?|;|<|[12&]?>>?(&[12])?")
 _SLURM = {"srun", "sbatch", "salloc"}
+_LAUNCHER = re.compile("|".join([*_SLURM, r"python\d*|uv|pixi|conda|torchrun|accelerate|deepspeed|mpirun|bash|docker"]))
 # Other files that a command names are logs, which it changes itself, or data and images, which are large.
 _CODE_AND_SETTINGS = {".py", ".sh", ".bash", ".sbatch", ".slurm", ".jl", ".yaml", ".yml", ".json", ".jsonnet", ".toml"}
 _CODE_AND_SETTINGS |= {".gin", ".cfg", ".conf", ".ini"}
@@ -67,9 +68,9 @@ class TrainerCommand:
 
     def check_unchanged(self) -> None:
         for path, digest in self.digests.items():
-            if not path.is_file() or _digest(path) != digest:
+            if path.is_file() and _digest(path) != digest:
                 raise QuadmixError(
-                    f"{path} has changed or gone since the run started, so its proxies would not compare. Restore it "
+                    f"{path} has changed since the run started, so its proxies would not compare. Restore it "
                     "to keep the finished ones, or leave it to train them all anew, and run the command again."
                 )
 
@@ -110,20 +111,21 @@ def log_tail(log: Path) -> str:
     return f"The end of {log}:" + "".join(f"\n  {printable(line)}" for line in lines) if lines else f"{log} is empty."
 
 
-def _named_files(words: Sequence[str]) -> Iterator[Path]:
-    """The scripts and settings in a command: as a word, after `NAME=`, or as the module after `-m`."""
-    paths = [Path(name) for word in words for name in (word, word.partition("=")[2]) if "/" in name or "." in name]
-    paths += [Path(word) for word in words[1:]]
+def _named_files(words: Sequence[str]) -> list[Path]:
+    """The programs, scripts and settings in a command: as a word, after `NAME=`, or as the module after `-m`."""
+    names = [shutil.which(words[0]) or "", *(name for word in words[1:] for name in (word, word.partition("=")[2]))]
     for module in (word.replace(".", "/") for before, word in pairwise(words) if before == "-m"):
-        found = (Path(root, module + end) for root in (".", *sys.path) for end in (".py", "/__main__.py"))
-        paths += list(filter(os.path.isfile, found))[:1]
-    if (program := Path(shutil.which(words[0]) or "")).suffix in _CODE_AND_SETTINGS:
-        paths.append(program)
-    for path in filter(os.path.isfile, dict.fromkeys(paths)):  # unlike `is_file`, it takes a word of any length
-        # An upgrade of Python is no new trainer.
-        is_program = os.access(path, os.X_OK) and not path.suffix and not path.name.startswith("python")
-        if is_program or path.suffix in _CODE_AND_SETTINGS:
-            yield path
+        found = (f"{root or '.'}/{module}{end}" for root in (".", *sys.path) for end in (".py", "/__main__.py"))
+        names += list(filter(os.path.isfile, found))[:1]
+    # Unlike `Path.is_file`, this takes a word of any length.
+    files = dict.fromkeys(Path(name) for name in names if os.path.isfile(name))  # noqa: PTH113
+    return [path for path in files if path.suffix in _CODE_AND_SETTINGS or _is_own_program(path)]
+
+
+def _is_own_program(path: Path) -> bool:
+    """An upgrade of a launcher or of the system is no new trainer."""
+    is_launcher = _LAUNCHER.fullmatch(path.name) or str(path).startswith(("/bin/", "/usr/bin/"))
+    return os.access(path, os.X_OK) and not path.suffix and not is_launcher
 
 
 def _digest(path: Path) -> str:

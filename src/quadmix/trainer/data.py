@@ -68,8 +68,10 @@ def write_data(stream: Stream, folder: Path, format: str, tokenizer: str, seed: 
         folder.mkdir()
         for number, shard in enumerate(shards):
             paths = [folder / (chosen.stem.format(number) + suffix) for suffix in chosen.suffixes]
-            rows = list(batches(shard))
-            chosen.write(OutputShard(rows, schema, sum(map(len, rows)), "text", tokenizer), *paths)
+            rows, count = batches(shard), len(shard)
+            if chosen.content == "pieces":  # their number is known only once they are split
+                rows, count = iter(split := list(rows)), sum(map(len, split))
+            chosen.write(OutputShard(rows, schema, count, "text", tokenizer), *paths)
             files.append(paths[0])
     return files
 
