@@ -95,7 +95,7 @@ def test_a_failure_shows_the_log_and_its_result_is_never_trusted(options, finish
     assert quadmix.run(output=folder, **options).verdict == finished[1].verdict and len(calls()) == 1
 
 
-def test_a_changed_script_trains_anew_and_task_means_are_declared(options, finished, tmp_path, monkeypatch):
+def test_a_changed_script_trains_anew_and_task_means_are_declared(options, finished, tmp_path, monkeypatch, caplog):
     folder, script = shutil.copytree(finished[0], tmp_path / "run"), Path(options["trainer"][2])
     script.write_text(STAND_IN.read_text() + "# edited\n")
     monkeypatch.setenv("REPORT", "means")
@@ -103,6 +103,7 @@ def test_a_changed_script_trains_anew_and_task_means_are_declared(options, finis
         result = quadmix.run(output=folder, **options)
     finally:
         shutil.copy(STAND_IN, script)
+    assert "proxies are not reused" in caplog.text
     assert calls() and not result.search["proxies"].keys() & finished[1].search["proxies"].keys()
     losses = [[proxy["loss"] for proxy in each.search["proxies"].values()] for each in (result, finished[1])]
     assert losses[0] == pytest.approx(losses[1])

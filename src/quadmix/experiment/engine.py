@@ -1,6 +1,7 @@
 """The one place where a command's options choose the device, the back end that trains proxies, and their evaluator."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 from quadmix.base.names import as_list
@@ -9,7 +10,7 @@ from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.execution.device import choose_device
-from quadmix.experiment.folder import RunFolder
+from quadmix.experiment.folder import DESCRIPTION, RunFolder
 from quadmix.experiment.trials import Engine
 from quadmix.trainer.backend import TrainerBackend, TrainerEvaluator
 from quadmix.trainer.command import TrainerCommand
@@ -31,6 +32,12 @@ def check_same_trainer(engine: Engine, earlier: dict[str, str] | None) -> None:
             "That run's proxies were not trained by this --trainer, or its files have changed since. Give the run's "
             "own, or check the run's recipe with `quadmix compare --trainer`."
         )
+
+
+def warn_of_other_trainer(engine: Engine, folder: RunFolder) -> None:
+    with suppress(QuadmixError):  # it holds no run yet
+        if folder.read(DESCRIPTION).get("trainer") != engine.trainer:
+            log.warning("--trainer or its files differ from the last run's here, so that run's proxies are not reused.")
 
 
 def _trainer_engine(config: RunConfig, executor: Executor) -> Engine:

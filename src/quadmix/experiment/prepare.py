@@ -15,7 +15,7 @@ from quadmix.dataset.write import check_output
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.experiment.earlier import EarlierRun
-from quadmix.experiment.engine import check_same_trainer
+from quadmix.experiment.engine import check_same_trainer, warn_of_other_trainer
 from quadmix.experiment.folder import HELD_OUT, RunFolder
 from quadmix.experiment.given import GivenArm, check_given, match_given, own_budget, protect_given, read_given
 from quadmix.experiment.plan import RunPlan, make_plan, scale_for
@@ -59,6 +59,7 @@ def prepare(
     check_given(given := compared or read_given(config.compare), corpus)
     config = replace(config, compare={name: arm.source for name, arm in given.items() if not compared} or None)
     folder.check(config.config)
+    warn_of_other_trainer(engine, folder)
     check_output(folder.path / "dataset", config.format, config.tokenizer)
     if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
         raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
