@@ -1,6 +1,7 @@
 """A run after `prepare`: search, verdict, write, report. Each stage reuses the work that it finds in the folder."""
 
 from quadmix.config.saving import SavedCommand
+from quadmix.experiment.effects import add_effects, effect_sets
 from quadmix.experiment.prepare import PreparedRun, open_folder
 from quadmix.experiment.report import report
 from quadmix.experiment.search import Searched, search
@@ -29,4 +30,7 @@ def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
 
 
 def judge_run(run: PreparedRun, searched: Searched | None) -> Judged:
-    return verdict(searched.recipes if searched else {}, run)
+    sets = effect_sets(run)
+    judged = verdict(searched.recipes if searched else {}, run, also_scored=sets.keep_in(run.runner.folder))
+    add_effects(run, sets, judged)
+    return judged

@@ -107,6 +107,7 @@ def describe(run: PreparedRun) -> dict[str, Any]:
             "missing_scores": dict(zip(index.criteria, index.missing_scores.tolist(), strict=True)),
             "skipped_shards": index.spec.skipped_shards,
             "tokenizer": index.tokenizer,
+            "estimated": index.estimated,
             "sources": _sources(index),
         },
         "decontamination": {"checked": bool(checked), "targets": checked},

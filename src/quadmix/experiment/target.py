@@ -29,6 +29,7 @@ class Target:
     cap: int | None
     clean_ids: list[str]  # of all held-out items, also those past the cap
     spans: dict[str, str]  # what each task is scored on
+    scored_tokens: int | None  # the scale's, from which other sets take their size
 
     @property
     def search(self) -> ValSet:
@@ -81,7 +82,7 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
     else:
         strategies = _strategies(search, config.seed)
     held_out = spans.apply(held_out, verdict_block, per_item, config.seed)
-    return Target(strategies, held_out, objective, cap, list(clean_ids), spans.names)
+    return Target(strategies, held_out, objective, cap, list(clean_ids), spans.names, scale.scored_tokens)
 
 
 def _sampled(valset: ValSet, spans: Spans) -> NDArray[np.bool_]:

@@ -100,6 +100,7 @@ class Verdict(Record):
     unseen_share: float
     diverged: dict[str, int]
     covers_items: bool  # False where a trainer reports only each task's mean
+    effects: dict[str, Any]  # each arm against random, on general text and on wrong options
     tied: list[str]
     pairs: dict[str, dict[str, Gain]]
     selections: dict[str, Selected]
