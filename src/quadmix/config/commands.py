@@ -130,6 +130,7 @@ class CompareConfig(
 
     recipe: Recipes = option("", "A recipe or shares, as sample takes them.", "[NAME=]FILE", required=True)
     tokens: options.Size | None = option(None, "The size of the datasets to compare.", "N", parse=parse_size)
+    format: str = option("parquet", "The files that --trainer is given.", "NAME", choices=options.FORMATS)
 
     DEFAULTS_FROM: ClassVar = dict.fromkeys(("tokenizer", "dedup"), "the recipes'")
     DEFAULTS_FROM |= {"val_set": "core", "tokens": "the smallest that sample would write for one of them"}
