@@ -97,7 +97,7 @@ def test_the_verdict_takes_any_named_recipes_without_a_search(run):
     recipes = {name: run.space.recipe(run.space.plain(1.0 * s, 1.0)) for name, s in (("old", ~useful), ("new", useful))}
     judged = verdict(recipes, run)
     assert list(judged.record.arms) == ["old", "new", "random", "equal_shares", "top_signal"]
-    assert judged.recipe is recipes["new"] and judged.record.beats_baselines
+    assert judged.recipe.to_json() == recipes["new"].to_json() and judged.record.beats_baselines
     assert (
         judged.record.summary.startswith("The recipe new beats")
         and "better than the recipe old" in judged.record.summary

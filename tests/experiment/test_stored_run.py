@@ -1,4 +1,4 @@
-"""`version1/` is a finished run of made-up text, written in /example. Its pools and weights are left out for size."""
+"""`version1/` and `version2/` are finished runs of one made-up corpus, written in /example, less pools and weights."""
 
 import json
 import shutil
@@ -15,20 +15,27 @@ from quadmix.experiment.folder import RunFolder
 from quadmix.recipe.recipe import load_recipe
 
 
+each_version = pytest.mark.parametrize("run", [1, 2], indirect=True)
+
+
 @pytest.fixture
-def run(tmp_path):
-    home = shutil.copytree(Path(__file__).with_name("version1"), tmp_path / "example")
-    description = home / "run" / "run.json"
-    description.write_text(description.read_text().replace("/example", home.as_posix()))
+def run(tmp_path, request):
+    home, version = tmp_path / "example", getattr(request, "param", 1)
+    shutil.copytree(Path(__file__).with_name("version1"), home, ignore=shutil.ignore_patterns("run"))
+    shutil.copytree(Path(__file__).with_name(f"version{version}") / "run", home / "run")
+    for file in (home / "run" / name for name in ("run.json", "recipe.json", "report.json")[: 3 if version > 1 else 1]):
+        file.write_text(file.read_text().replace("/example", home.as_posix()))
     return home / "run"
 
 
+@each_version
 def test_its_report_is_written_again(run):
     result = quadmix.report(run)
     assert result["verdict"] == json.loads((run / "result.json").read_text())["verdict"]
     assert f"{result['verdict']['arms']['random']['loss']:.3f}" in Path(result["report"]).read_text(encoding="utf-8")
 
 
+@each_version
 def test_its_recipe_selects_the_same_documents_with_its_target_and_tokenizer(run, tmp_path):
     again = quadmix.sample(
         run.parent / "corpus.parquet", recipe=run / "recipe.json", tokens="2k", output=tmp_path / "a"
@@ -63,11 +70,13 @@ def test_a_rescored_runs_recipe_has_the_first_target_too(run):
     ]
 
 
+@each_version
 def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
     before = json.loads((run / "result.json").read_text())["search"]["proxies"]
+    mode = json.loads((run / "run.json").read_text())["settings"].get("dedup", "off")
     result = quadmix.rescore(run, tmp_path / "again", device="cpu", workers=1)
     after = result["search"]["proxies"]
-    assert result.duplicates.mode == "off" and "by the recipe" in Path(result.report).read_text(encoding="utf-8")
+    assert result.duplicates.mode == mode and "by the recipe" in Path(result.report).read_text(encoding="utf-8")
     assert {key: proxy["loss"] for key, proxy in after.items()} == pytest.approx(
         {key: proxy["loss"] for key, proxy in before.items()}, abs=1e-9
     )

@@ -138,6 +138,8 @@ def match_given(given: Mapping[str, GivenArm], index: CorpusIndex, tokens: int) 
             recipe = match_corpus(with_budget(arm.recipe, index, tokens)[0], index, tokens)
             if recipe.shares is not None:  # the curves serve where a small pool cannot meet the shares
                 recipe = fit_shares(replace(recipe, shares=recipe.shares.round(12)), index.domain_tokens, tokens)
+                # A pool that is short of a domain must not repeat it more than the output will.
+                recipe = replace(recipe, max_repeats=(recipe.floor + (recipe.threshold > 0)).max())
             kept = (recipe.threshold > 0) | (recipe.floor > 0)
             if (largest := int(index.domain_tokens[kept].sum() * recipe.max_repeats)) < tokens:
                 raise QuadmixError(

@@ -5,7 +5,7 @@ The first rung trains every arm; each later one only the leaders and the user's.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +84,8 @@ def verdict(
     record = _record(run, rungs, chosen) | {"selections": selections}
     record["token_multiple"] = _token_multiple(ladder, top, [chosen, named[0], *given])
     record["summary"] = _summary(record, run, top, barred)
-    return Judged(recipes[chosen], Verdict(record), top.arms.losses, top.trials)
+    # A run's recipe has curves, also where it came as shares.
+    return Judged(replace(recipes[chosen], shares=None), Verdict(record), top.arms.losses, top.trials)
 
 
 _UNTRAINED = {"role": "untrained", "source": None, "shares": None, "same_as": None}

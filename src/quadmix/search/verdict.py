@@ -225,6 +225,7 @@ def decide(arms: ArmLosses, chosen: str, size: str = "", all_baselines: bool = T
         unbeaten = [name for name in arms.baselines if gains[name].low <= 0]
         beaten = "every baseline" if all_baselines else " and ".join(arms.baselines)
         claim = "is not ahead of the baselines beyond noise" if unbeaten else f"beats {beaten} on held-out items"
+        claim = f"is behind {against}" if gains[against].high < 0 else claim
         beats, name = not unbeaten, subject(chosen)
         summary = f"{name[0].upper()}{name[1:]} {claim}{size}. "
         summary += f"Against the strongest baseline, {against}: {gains[against]}."
