@@ -76,7 +76,8 @@ def test_it_is_rescored_from_its_saved_losses(run, tmp_path):
     mode = json.loads((run / "run.json").read_text())["settings"].get("dedup", "off")
     result = quadmix.rescore(run, tmp_path / "again", device="cpu", workers=1)
     after = result["search"]["proxies"]
-    assert result.duplicates.mode == mode and "by the recipe" in Path(result.report).read_text(encoding="utf-8")
+    assert result.duplicates.mode == mode and result.quadmix_run == 3
+    assert mode != "off" or "by the recipe" in Path(result.report).read_text(encoding="utf-8")
     assert {key: proxy["loss"] for key, proxy in after.items()} == pytest.approx(
         {key: proxy["loss"] for key, proxy in before.items()}, abs=1e-9
     )

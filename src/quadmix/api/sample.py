@@ -4,17 +4,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from quadmix.api.corpus import open_corpus
 from quadmix.base.arrays import Floats
 from quadmix.base.progress import log
 from quadmix.base.sizes import parse_size
 from quadmix.config.commands import SampleConfig
 from quadmix.config.model import command
-from quadmix.corpus.damage import without_bad_shards
 from quadmix.corpus.index import index_corpus
 from quadmix.dataset.recipes import describe_for, with_budget
 from quadmix.dataset.targets import choose_tokenizer, protect_sample
 from quadmix.dataset.write import check_output, write_dataset
-from quadmix.execution import open_executor
 from quadmix.recipe.recipe import Recipe, as_recipe
 from quadmix.results import SampleResult
 
@@ -29,9 +28,7 @@ def sample(config: SampleConfig) -> SampleResult:
     spec, (recipe,), dedup = describe_for([recipe], config, config.given, output)
     check_output(output, config.format, tokenizer)
     protected = protect_sample(recipe, spec, config, tokenizer)
-    with open_executor(config.workers, config.ray) as executor:
-        if config.skip_bad_shards:
-            spec = without_bad_shards(spec, executor)
+    with open_corpus(spec, config) as (spec, executor):
         index = index_corpus(spec, executor, tokenizer=tokenizer, avoid=protected.avoid, dedup=dedup)
         recipe, tokens = with_budget(recipe, index, None if config.tokens is None else parse_size(config.tokens))
         if tokens and config.tokens is None:
