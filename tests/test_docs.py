@@ -24,7 +24,7 @@ from tests.valset.samples import write_bundle
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a Hub data set, a large model, a cluster or a corpus in another project's layout.
-OUTSIDE = re.compile(r"essential-web|openhermes|--scorer|--ray|--trainer|dolma/|^eval ")
+OUTSIDE = re.compile(r"essential-web|openhermes|--scorer|--base |--ray|--trainer|dolma/|^eval ")
 SMALL = {
     "tokens": "4k",
     "proxy": "tiny",

@@ -10,6 +10,7 @@ from quadmix.config.saving import SavedCommand, command_line, to_yaml
 from quadmix.dataset.recipes import describe_for
 from quadmix.dataset.targets import choose_tokenizer
 from quadmix.errors import QuadmixError
+from quadmix.experiment.base import with_base
 from quadmix.experiment.engine import make_engine
 from quadmix.experiment.estimate import dry_run
 from quadmix.experiment.folder import RECIPE, RunFolder
@@ -26,6 +27,7 @@ def compare(config: CompareConfig) -> CompareResult:
     folder, given = RunFolder(Path(config.output).absolute()), read_given(config.recipe)
     if any((folder.path / name).exists() for name in (RECIPE, "pools/search")):
         raise QuadmixError(f"{config.output} holds a run, whose result this would replace. Give another folder to -o.")
+    config = with_base(config)
     recipes = [arm.recipe for arm in given.values()]
     tokenized = next((recipe for recipe in recipes if recipe.tokenizer), recipes[0])
     tokenizer = choose_tokenizer(tokenized, config.tokenizer if "tokenizer" in config.given else None)

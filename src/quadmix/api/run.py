@@ -11,6 +11,7 @@ from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.spec import CorpusSpec
 from quadmix.errors import QuadmixError
 from quadmix.execution import open_executor
+from quadmix.experiment.base import with_base
 from quadmix.experiment.earlier import EarlierRun
 from quadmix.experiment.engine import make_engine
 from quadmix.experiment.estimate import dry_run
@@ -27,7 +28,7 @@ _OF_THE_SET = ("val_column", "num_samples_per_task", "strategy", "task_weight")
 @command(RunConfig)
 def run(config: RunConfig) -> RunResult:
     """Find a recipe for `corpus`, check it against baselines and write the dataset. Call it again to resume."""
-    folder = RunFolder(Path(config.output).absolute())
+    folder, config = RunFolder(Path(config.output).absolute()), with_base(config)
     describe = partial(describe_corpus, config.corpus, **config.layout(), quick=config.quick, exclude=folder.path)
     with at_commits_of(folder), open_corpus(describe(), config) as (corpus, executor):
         prepared = prepare(corpus, config, folder, executor, engine := make_engine(config, executor))
@@ -55,6 +56,7 @@ def rescore(config: RescoreConfig) -> RunResult:
     settings = RunConfig(
         **before | reset | changes | {"device": config.device, "ray": config.ray, "trainer": config.trainer}
     )
+    settings = with_base(settings)
     with at_commits_of(source, rescoring=True), open_executor(config.workers, config.ray) as executor:
         corpus, engine = CorpusSpec.from_json(earlier.description["corpus"]), make_engine(settings, executor)
         prepared, device = prepare(corpus, settings, folder, executor, engine, earlier), engine.trains_on

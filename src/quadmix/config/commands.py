@@ -146,6 +146,7 @@ class RescoreConfig(
     options.Cluster,
     options.Device,
     options.VerdictOptions,
+    options.BaseData,
     options.Trainer,
     options.TargetOptions,
     options.Decontaminate,

@@ -269,7 +269,22 @@ class Trainer(Options, topic="Proxies"):
     )
 
 
-class ProxyOptions(Trainer, topic="Proxies"):
+class BaseData(Options, topic="Proxies"):
+    base_data: Tables | None = option(
+        None, "Held-out text on which to measure what the --base model forgets.", "SET", is_path=_is_local_set
+    )
+
+
+class ProxyOptions(BaseData, Trainer, topic="Proxies"):
+    base: Location | None = option(
+        None,
+        "Continue this model in every proxy: a folder, or a Hub model as NAME[@REVISION].",
+        "MODEL",
+        is_path=exists,
+    )
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] | None = option(
+        None, "The peak rate with --base. Default: the largest that does not hurt the model.", "RATE"
+    )
     proxy: str | None = option(None, "The proxy's size, if not the device's.", "PRESET", choices=tuple(PRESETS))
     proxy_tokens: Size | None = option(None, "Each proxy's training tokens. Default: by device.", "N", parse=parse_size)
     softmax: str = option("sampled", "In training; scoring is always exact.", "KIND", choices=("sampled", "exact"))

@@ -4,7 +4,8 @@
 """
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -45,13 +46,18 @@ class LossEvaluator:
         from quadmix.evaluate.llama import token_losses
         from quadmix.proxy.model import Llama
 
-        model, seconds = Llama(spec.shape), 0.0
-        for valset in valsets:
-            # On a GPU, a sample takes nearly as many launches as the whole set.
-            step = 1 if device == "cuda" else max(1, len(valset) // 300)
-            sample = valset.take(np.arange(0, len(valset), step))
-            token_losses(model, sample.take(np.arange(1)), device)
-            start = time.perf_counter()
-            token_losses(model, sample, device)
-            seconds += (time.perf_counter() - start) * len(valset) / len(sample)
-        return seconds
+        return time_scoring(partial(token_losses, Llama(spec.shape), device=device), valsets, device, items=300)
+
+
+def time_scoring(score: Callable[[ValSet], object], valsets: Sequence[ValSet], device: str, items: int) -> float:
+    """Seconds to `score` all the sets, scaled up from about this many `items` of each."""
+    seconds = 0.0
+    for valset in valsets:
+        # On a GPU, a sample takes nearly as many launches as the whole set.
+        step = 1 if device == "cuda" else max(1, len(valset) // items)
+        sample = valset.take(np.arange(0, len(valset), step))
+        score(sample.take(np.arange(1)))
+        start = time.perf_counter()
+        score(sample)
+        seconds += (time.perf_counter() - start) * len(valset) / len(sample)
+    return seconds

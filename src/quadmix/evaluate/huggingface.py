@@ -17,6 +17,7 @@ from quadmix.evaluate.layers import suits_kernels
 from quadmix.evaluate.packed import PackedPass, can_pack
 from quadmix.evaluate.prefixes import grow_forest
 from quadmix.proxy.head import TokenScores, score_outputs
+from quadmix.proxy.train import Network
 from quadmix.valset.valset import ValSet
 
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
@@ -45,7 +46,7 @@ class OutsideModel:
         self.head = model.get_output_embeddings()
         self._probe(name)
 
-    @torch.inference_mode()
+    @torch.no_grad()  # what a model caches in inference mode could not be trained through
     def _probe(self, name: str) -> None:
         """Find out by trial whether the model is causal, and what it does between its output layer and its logits."""
         token = torch.tensor([[1, 2, 3, 4], [1, 2, 3, 5]], device=self.device)
@@ -68,6 +69,20 @@ class OutsideModel:
             and type(self.head) is torch.nn.Linear
             and torch.equal(logits.float(), planted[0].float())
         )
+
+    def network(self, start: tuple[int, ...], pass_rows: int) -> Network:
+        """For the trainer. Each row is read after the `start` tokens. The output layer must be frozen."""
+        # The sampled softmax needs logits that are a plain matmul. Other models get the exact one.
+        head = self.head.weight if self._head_is_last and self.head.bias is None else None
+        opening = torch.tensor(start, dtype=torch.int64, device=self.device)
+
+        def body(tokens: Tensor) -> Tensor:
+            inputs = torch.cat([opening.expand(len(tokens), -1), tokens], dim=1)
+            row, column = np.indices(tuple(tokens.shape)).reshape(2, -1)
+            outputs = self._forward({"input_ids": inputs}, row, column + len(start))
+            return self.head(outputs) if self._head_is_last and head is None else outputs
+
+        return Network(self.model, None, head, body, pass_rows)
 
     def token_losses(self, valset: ValSet) -> NDArray[np.float32]:
         """Nats at each scored token, in the set's order."""

@@ -42,8 +42,8 @@ class NamedModel:
         return self.context and self.context - len(self.start)
 
 
-def describe_model(name: str, tokenizer: str | None) -> NamedModel:
-    """`tokenizer` serves a model whose own is absent or cannot be loaded."""
+def describe_model(name: str, tokenizer: str | None, warn: bool = True) -> NamedModel:
+    """`tokenizer` serves a model whose own is absent or cannot be loaded. `warn` says so if it is passed over."""
     config = read_json(_config_file(name))
     config = config.get("text_config") or config
     trained_with = checkpoint_tokenizer(Path(name)) if Path(name).is_dir() else None
@@ -59,7 +59,7 @@ def describe_model(name: str, tokenizer: str | None) -> NamedModel:
         if not tokenizer:
             log.warning("%s has no tokenizer. Its vocabulary has GPT-NeoX's size, so that one is used.", name)
         own = load_tokenizer(tokenizer or defaults.TOKENIZER)
-    if tokenizer and load_tokenizer(tokenizer).fingerprint != own.fingerprint:
+    if warn and tokenizer and load_tokenizer(tokenizer).fingerprint != own.fingerprint:
         log.warning("%s has a tokenizer of its own, which is used in place of %s.", name, tokenizer)
     # Proxies are trained without a start, whatever their tokenizer would add.
     return NamedModel(name, own.name, context, () if trained_with else own.start_tokens)

@@ -10,6 +10,8 @@ from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.execution.device import choose_device
+from quadmix.experiment.base import open_branches
+from quadmix.experiment.branches import BranchEvaluator
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
 from quadmix.experiment.trials import Engine
 from quadmix.trainer.backend import TrainerBackend, TrainerEvaluator
@@ -20,7 +22,10 @@ from quadmix.trainer.data import check_format
 def make_engine(config: RunConfig, executor: Executor) -> Engine:
     if config.trainer:
         return _trainer_engine(config, executor)
-    return Engine(choose_device(config.device, executor, bool(config.ray)))
+    device = choose_device(config.device, executor, bool(config.ray))
+    if config.base:
+        return Engine(device, branches := open_branches(config, executor, device), BranchEvaluator(branches))
+    return Engine(device)
 
 
 def check_same_trainer(engine: Engine, earlier: dict[str, str] | None) -> None:

@@ -8,6 +8,7 @@ import math
 from functools import partial
 
 from quadmix.dataset.costs import corpus_costs
+from quadmix.experiment.ladder import ALSO_SCORED_SEEDS
 from quadmix.experiment.prepare import PreparedRun
 from quadmix.experiment.report import describe
 from quadmix.experiment.trials import Engine
@@ -41,6 +42,13 @@ def dry_run(run: PreparedRun) -> RunResult:
         training, scoring = timed(rung.proxy, [run.target.held_out])
         add("verdict", batches := _verdict_batches(run, number), training + scoring)
         trainings += sum(batches)
+    if run.base:
+        add("untouched base", [1], scoring)
+        if run.base.learning_rate is None:  # a probe takes one to three pairs of proxies
+            add("learning rate", [2, 2], training + scoring / 2)
+            trainings += 4
+        if run.base.data:
+            add("forgetting", [ALSO_SCORED_SEEDS * sum(batches) // len(rung.windows)], scoring / 2)
     for multiple in (each for each in plan.multiples if each in (0.5, 2)):
         add("token multiple", [curve_seeds(multiple)], multiple * training + scoring)
         trainings += curve_seeds(multiple)
@@ -50,7 +58,11 @@ def dry_run(run: PreparedRun) -> RunResult:
     costs = corpus_costs(index, workers=executor.workers, format=run.config.format, **shares)
     seconds |= {stage: each for stage, each in costs.seconds.items() if each and (searched or stage != "write")}
     kept = sum(searched) * plan.search_proxy.shape.parameters + _KEPT_OF_VERDICT * plan.verdict_proxy.shape.parameters
-    disk = costs.disk_bytes | {"proxies": 0 if engine.trainer else 4 * kept} | ({} if searched else {"dataset": 0})
+    disk = (
+        costs.disk_bytes
+        | {"proxies": 0 if engine.trainer or run.base else 4 * kept}
+        | ({} if searched else {"dataset": 0})
+    )
     stages = {stage: None if math.isnan(each) else round(each) for stage, each in seconds.items()}
     estimate = {
         "seconds": None if None in stages.values() else round(sum(seconds.values())),

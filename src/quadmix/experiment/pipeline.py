@@ -1,6 +1,7 @@
 """A run after `prepare`: search, verdict, write, report. Each stage reuses the work that it finds in the folder."""
 
 from quadmix.config.saving import SavedCommand
+from quadmix.experiment.base_stages import forgetting_sets, untouched_arm, with_forgetting, with_learning_rate
 from quadmix.experiment.effects import add_effects, effect_sets
 from quadmix.experiment.prepare import PreparedRun, open_folder
 from quadmix.experiment.report import report
@@ -12,8 +13,10 @@ from quadmix.results import RunResult
 
 def run_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
     with open_folder(run, saved):
+        run = with_learning_rate(run)
         searched = search(run)
         judged = judge_run(run, searched)
+        run = with_forgetting(run, judged.trials)
         written = write(judged.recipe, run)
         result = report(run, searched, judged, written, saved.lines)
         judged.discard_checkpoints()
@@ -23,7 +26,9 @@ def run_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
 def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
     """The same without the search and the dataset."""
     with open_folder(run, saved):
+        run = with_learning_rate(run)
         judged = judge_run(run, None)
+        run = with_forgetting(run, judged.trials)
         result = report(run, None, judged, None, saved.lines)
         judged.discard_checkpoints()
         return result
@@ -31,6 +36,7 @@ def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
 
 def judge_run(run: PreparedRun, searched: Searched | None) -> Judged:
     sets = effect_sets(run)
-    judged = verdict(searched.recipes if searched else {}, run, also_scored=sets.keep_in(run.runner.folder))
+    also_scored = [*sets.keep_in(run.runner.folder), *forgetting_sets(run)]
+    judged = verdict(searched.recipes if searched else {}, run, untouched_arm(run), also_scored)
     add_effects(run, sets, judged)
     return judged

@@ -32,6 +32,8 @@ class Scale:
     scored_tokens: int | None  # the validation set is capped to about this many
     larger: float | None = None  # the verdict's second rung has this many times the first one's compute
     multiples: tuple[float, ...] = _NEAR_MULTIPLES  # of the verdict's tokens, for random data; nearest first
+    context: int | None = None  # of a pretrained base, in place of the preset's
+    read_tokens: int | None = None  # each part of the validation set is cut to this many, contexts included
 
 
 _LADDER: dict[str, Any] = {"larger": 10, "multiples": (*_NEAR_MULTIPLES, 4.0, 0.25)}

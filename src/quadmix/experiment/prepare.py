@@ -14,6 +14,8 @@ from quadmix.dataset.targets import Protected, protect
 from quadmix.dataset.write import check_output
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
+from quadmix.experiment.base import Base, plan_base
+from quadmix.experiment.branches import Branches
 from quadmix.experiment.earlier import EarlierRun
 from quadmix.experiment.engine import check_same_trainer, warn_of_other_trainer
 from quadmix.experiment.folder import HELD_OUT, RunFolder
@@ -41,6 +43,7 @@ class PreparedRun:
     runner: TrialRunner
     earlier: EarlierRun | None  # for `rescore`: its proxies stand in for a new search
     given: dict[str, GivenArm]  # the user's own arms
+    base: Base | None  # the pretrained model that the proxies continue
 
 
 def prepare(
@@ -63,7 +66,10 @@ def prepare(
     check_output(folder.path / "dataset", config.format, config.tokenizer)
     if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
         raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
-    scale = scale_for(config, engine.trains_on)
+    base = None
+    if isinstance(engine.backend, Branches):
+        base = plan_base(config, engine.backend, engine.device, earlier.result["base"] if earlier else None)
+    scale = base.scale if base else scale_for(config, engine.trains_on)
     if earlier:
         check_same_trainer(engine, earlier.description.get("trainer"))
     config = earlier.with_its_spans(config) if earlier else config
@@ -83,6 +89,7 @@ def prepare(
     if compared and config.tokens is None and not index.estimated:
         config = replace(config, tokens=own_budget(given, index))
     plan = make_plan(config, scale, *totals, load_tokenizer(config.tokenizer).vocab_size, searches=not compared)
+    plan = plan.with_proxy(base.proxy) if base else plan
     given = given if index.estimated else match_given(given, index, plan.tokens)
     supply = index.domain_tokens / plan.tokens
     shares = (None, None) if index.estimated else (config.min_share, config.max_share)  # an estimate may lack a domain
@@ -91,13 +98,13 @@ def prepare(
     check_held_out(target.held_out, target.objective.document_weights(target.held_out))
     # Saved with the sizes that the device chose, so that `rescore` finds the same proxies on any machine.
     sizes = {
-        "proxy": plan.search_proxy.preset,
+        "proxy": None if base else plan.search_proxy.preset,
         "proxy_tokens": plan.search_proxy.tokens,
         "proxies": plan.proxies or None,
     }
     config = replace(config, tokens=plan.tokens, **sizes)  # type: ignore[arg-type]
     runner = TrialRunner(index, plan.tokens, config.seed, folder, executor, engine)
-    return PreparedRun(config, plan, space, target, protected, runner, earlier, given)
+    return PreparedRun(config, plan, space, target, protected, runner, earlier, given, base)
 
 
 @contextmanager

@@ -89,7 +89,7 @@ def describe(run: PreparedRun) -> dict[str, Any]:
     checked = [record.name for record in run.protected.records if run.config.decontaminate]
     index, plan, target = run.runner.index, run.plan, run.target
     proxies = {name: getattr(plan, name).preset for name in ("search_proxy", "verdict_proxy")}
-    return {
+    return ({"base": run.base.describe()} if run.base else {}) | {
         "plan": proxies
         | {
             "method": run.config.method,

@@ -53,7 +53,7 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
 
     # A proxy is never scored on positions further out than it was trained on.
     # All rungs are scored on the same tokens, so that their gains compare. The default's larger one has the room.
-    search_block = min(config.block_size, preset(config.proxy or scale.proxy)[0].context)
+    search_block = min(config.block_size, scale.context or preset(config.proxy or scale.proxy)[0].context)
     contexts = [preset(split_rung(rung)[0])[0].context for rung in as_list(config.verdict_proxy)]
     verdict_block = min(config.block_size, *contexts) if contexts else search_block
     whole, cap = load_uncapped(sets, **options), config.num_samples_per_task
@@ -65,6 +65,11 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
     excluded = set(whole.item_id[whole.excluded])
     searched = [i for i in search.side(held_out=False) if search.item_id[i] not in excluded]
     search, held_out = search.take(np.array(searched, dtype=np.intp)), held_out.take(held_out.side(held_out=True))
+    if scale.read_tokens and config.num_samples_per_task is None:
+        search, held_out = (
+            thin_items(part, np.minimum(_lengths(part, spans), search_block), scale.read_tokens, config.seed)
+            for part in (search, held_out)
+        )
     if not len(search) or len(np.unique(held_out.passage)) < 2:
         raise QuadmixError(
             f"The validation set gives {len(search)} items to search on and {len(held_out)} to hold out, too few for "
@@ -81,8 +86,25 @@ def load_target(config: RunConfig, scale: Scale) -> Target:
         strategies = {"auto": chosen, "continuation": _thinned(search, chosen, config.seed)}
     else:
         strategies = _strategies(search, config.seed)
+    if scale.read_tokens:  # a second strategy would read every context again
+        strategies = dict([next(iter(strategies.items()))])
     held_out = spans.apply(held_out, verdict_block, per_item, config.seed)
     return Target(strategies, held_out, objective, cap, list(clean_ids), spans.names, scale.scored_tokens)
+
+
+def thin_items(valset: ValSet, lengths: NDArray[np.int64], tokens: int, seed: int) -> ValSet:
+    """As many random items of each task, two at least, as keep the sum of their `lengths` within `tokens`."""
+    order = np.lexsort((np.random.default_rng(seed).random(len(valset)), valset.task))
+    rank = np.empty(len(valset), np.int64)
+    rank[order] = np.arange(len(valset)) - np.searchsorted(valset.task[order], valset.task[order])
+    each = np.searchsorted(np.cumsum(np.bincount(rank, lengths)), tokens, "right")
+    return valset.take(np.flatnonzero(rank < max(2, int(each))))
+
+
+def _lengths(valset: ValSet, spans: Spans) -> NDArray[np.int64]:
+    """Each item's tokens once its span is applied, before it is cut to a block."""
+    own = zip(valset.ids(), np.diff(valset.offsets).tolist(), strict=True)
+    return np.array([len(spans.documents[name][0]) if name in spans.documents else size for name, size in own], int)
 
 
 def _sampled(valset: ValSet, spans: Spans) -> NDArray[np.bool_]:

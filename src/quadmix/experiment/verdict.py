@@ -113,6 +113,7 @@ def _record(run: PreparedRun, rungs: list[TrainedRung], chosen: str) -> dict[str
     top, proxy, held_out = rungs[-1].arms, rungs[-1].rung.proxy, run.target.held_out
     models = f"proxies of {format_size(proxy.shape.body_parameters)} parameters"
     models = f"the trainer's {proxy.preset} models" if run.runner.engine.trainer else models
+    models = f"branches of {proxy.preset}" if run.base else models
     size = f", with {models} trained on {format_size(proxy.tokens)} tokens"
     if chosen in top.named and chosen in run.given:
         order = ranking(top, chosen, size)
@@ -183,6 +184,8 @@ def _summary(record: dict[str, Any], run: PreparedRun, top: TrainedRung, barred:
     text += TASK_MEANS_NOTE * (not record["covers_items"])
     if top.rung.proxy.training.prior and not run.runner.engine.trainer:
         text += " That is weak evidence: so small a proxy learns little more than word frequencies."
+    elif run.config.quick and run.base:
+        return text + " That is a first look, with short branches. Before a large run, drop --quick."
     elif run.config.quick and not rungs[1:]:
         text += " That is a first look, with one small size of proxy."
     else:

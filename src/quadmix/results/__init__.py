@@ -157,6 +157,7 @@ class RunResult(Result):
     verdict: Verdict
     domains: dict[str, DomainShares]
     search: dict[str, Any]
+    base: dict[str, Any]  # only with --base, and then in a dry run too
     duplicates: DuplicateRates
     quadmix_run: int
 
