@@ -1,4 +1,4 @@
-"""`quadmix fit` on RegMix's real runs, beside RegMix's LightGBM: how well unseen models are ranked, and how fast."""
+"""`quadmix fit` on real runs, beside RegMix's LightGBM and Olmix's law: its ranking of unseen models, and its speed."""
 
 import subprocess
 import sys
@@ -10,10 +10,23 @@ from scipy.stats import spearmanr
 
 import quadmix
 from benchmarks.harness import Row, command, seconds
-from benchmarks.plain.fit import fit_trees, predict_trees, read
+from benchmarks.plain.fit import fit_log_linear, fit_trees, predict_log_linear, predict_trees, read
+from quadmix.mixtures.law import fit_law
+from quadmix.mixtures.tables import Runs, read_runs
 
 DRAWS = {32: 20, 64: 20, 512: 1}  # by the number of training runs
 SIZES = ("1m", "60m", "1B")
+TABLES = {
+    "RegMix": ("regmix/train_mixture_1m.csv", "regmix/train_pile_loss_1m.csv"),
+    "Olmix DCLM": ("olmix/dclm_ratios.csv", "olmix/dclm_metrics.csv"),
+    "Olmix full": ("olmix/full_recomputation_ratios.csv", "olmix/full_recomputation_metrics.csv"),
+}
+OLMIX_DRAWS = 3
+
+
+def real_runs(data: Path, table: str) -> Runs:
+    mixtures, losses = TABLES[table]
+    return read_runs(data / mixtures, data / losses, [])
 
 
 def draw_runs(regmix: Path, runs: int, seed: int, scratch: Path) -> tuple[Path, Path]:
@@ -32,7 +45,8 @@ def mean_spearman(predicted: np.ndarray, measured: np.ndarray) -> float:
 
 def measure(data: Path, scratch: Path) -> list[Row]:
     regmix = data / "regmix"
-    return [*_ranking(regmix, scratch), *_speed(regmix, scratch)]
+    olmix = [olmix_ranking(data, table, size) for table in ("Olmix DCLM", "Olmix full") for size in (32, 64, None)]
+    return [*_ranking(regmix, scratch), *olmix, *_speed(regmix, scratch)]
 
 
 def _ranking(regmix: Path, scratch: Path) -> list[Row]:
@@ -54,6 +68,22 @@ def _ranking(regmix: Path, scratch: Path) -> list[Row]:
             work = f"Rank the {size.upper()} models from {runs} runs"
             rows.append(Row(work, 1 - ours.mean(), "(1 − Spearman)", 1 - theirs.mean(), note))
     return rows
+
+
+def olmix_ranking(data: Path, table: str, size: int | None) -> Row:
+    """Fit on a draw of 32 or 64 runs and rank the others; with all runs, rank each of 5 folds from the other four."""
+    runs, scores = real_runs(data, table), []
+    orders = [np.random.default_rng(seed).permutation(len(runs.ids)) for seed in range(OLMIX_DRAWS)]
+    for held in [order[size:] for order in orders] if size else np.array_split(orders[0], 5):
+        fitted = np.delete(runs.shares, held, axis=0), np.delete(runs.losses, held, axis=0)
+        unseen, measured = runs.shares[held], runs.losses[held]
+        predictions = fit_law(*fitted).predict(unseen), predict_log_linear(fit_log_linear(*fitted), unseen)
+        scores.append(
+            [(mean_spearman(each, measured), spearmanr(each.mean(1), measured.mean(1))[0]) for each in predictions]
+        )
+    (ours, our_mean), (theirs, their_mean) = np.mean(scores, axis=0)
+    note = f"Spearman {ours:.3f} against {theirs:.3f}; of the mean loss, {our_mean:.3f} against {their_mean:.3f}"
+    return Row(f"Rank {table}'s models from {size or 'all'} runs", 1 - ours, "(1 − Spearman)", 1 - theirs, note)
 
 
 def _speed(regmix: Path, scratch: Path) -> list[Row]:

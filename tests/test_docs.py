@@ -72,6 +72,7 @@ def workspace(tmp_path_factory):
     shares = np.linspace(0.05, 0.95, 12).round(2)
     for name in ("ratios.csv", "candidates.csv"):
         (folder / name).write_text("run,web,books\n" + "".join(f"{n},{x},{1 - x:.2f}\n" for n, x in enumerate(shares)))
+    (folder / "tokens.csv").write_text("domain,tokens\nweb,2T\nbooks,100B\n")
     (folder / "metrics.csv").write_text("run,loss\n" + "".join(f"{n},{3 - x**0.5}\n" for n, x in enumerate(shares)))
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)

@@ -1,8 +1,6 @@
-import csv
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,36 +9,7 @@ import quadmix
 from benchmarks.fit import draw_runs, mean_spearman
 from benchmarks.plain.fit import read
 from quadmix.errors import QuadmixError
-
-USEFULNESS = np.array([[3.0, 1, 1], [1, 1, 4]])  # for each loss, of each domain
-
-
-def planted(shares):
-    return 4 - np.log(np.sqrt(shares) @ USEFULNESS.T)
-
-
-def save(path, header, ids, values):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header, *([run, *row] for run, row in zip(ids, values.tolist(), strict=True))])
-    return path
-
-
-def load(path):
-    return list(csv.reader(Path(path).read_text().splitlines()))
-
-
-@pytest.fixture
-def tables(tmp_path):
-    def tables(runs=40, shares=None, losses=None, domains=("web", "books", "code"), tasks=("prose", "python")):
-        shares = np.random.default_rng(0).dirichlet(np.ones(3), runs) if shares is None else shares
-        losses = planted(shares[:, :3]) if losses is None else losses
-        ids = [f"r{run}" for run in range(len(shares))]
-        return (
-            save(tmp_path / "m.csv", ["run", *domains], ids, shares),
-            save(tmp_path / "l.csv", ["run", *tasks], ids[::-1], losses[::-1]),
-        )
-
-    return tables
+from tests.mixtures.samples import load, planted, save
 
 
 def test_the_planted_optimum_is_found(tables):
@@ -71,7 +40,8 @@ def test_command_line_predicts_by_name_and_imports_nothing_heavy(tables, tmp_pat
     assert json.loads(done.stdout)["mixture"]["code"] == pytest.approx(0.1)
     assert not {row.rpartition("|")[2].strip() for row in done.stderr.splitlines()} & {"torch", "scipy", "numba"}
     shown = subprocess.run(line, capture_output=True, text=True, check=True).stdout
-    assert all(word in shown for word in ("prose", "books", "Best run", "nearest run"))
+    assert all(word in shown for word in ("Range", "Best run", "nearest run"))
+    assert shown.index("books") < shown.index("prose")  # the mixture comes first
 
 
 def test_row_order_changes_nothing(tables):
@@ -142,7 +112,7 @@ def test_only_its_own_files_are_replaced(tables, tmp_path):
     assert sorted(path.name for path in folder.glob("[!.]*")) == ["cross_validation.csv", "fit.json", "mixture.csv"]
     for name, content, cause in [
         ("predictions.csv", "mine", "predictions.csv"),
-        ("fit.json", '{"format": "quadmix-fit", "version": 2}', "newer"),
+        ("fit.json", '{"format": "quadmix-fit", "version": 3}', "newer"),
         ("fit.json", "[]", "not written by"),
     ]:
         (folder / name).write_text(content)

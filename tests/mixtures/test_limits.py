@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import brentq
 
-from quadmix.config.named_values import named_values
+from quadmix.config.named_values import named_values, parse_task_weights
 from quadmix.errors import QuadmixError
 from quadmix.search.limits import ShareLimits
 
@@ -22,6 +22,38 @@ NAMES = ["web", "lang=en", "Books"]
 )
 def test_named_values(given, expected):
     assert named_values(given, NAMES, 1.0, "--task-weight").tolist() == expected
+
+
+TASKS = ["mmlu_law:rc", "mmlu_art:rc", "mmlupro", "arc", "arc_easy", "code:c++", "code:go", "a*"]
+
+
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        ("MMLU*=2", [2, 2, 2, 1, 1, 1, 1, 1]),
+        ("mmlu=3", [1.5, 1.5, 1, 1, 1, 1, 1, 1]),
+        (["mmlu_art:rc=0", "mmlu=3", "*=0.5"], [3, 0, 0.5, 0.5, 0.5, 0.5, 0.5, 0.5]),
+        (["*:rc=4", "mmlu*=2", "0"], [4, 4, 2, 0, 0, 0, 0, 0]),
+        (["arc=5", "a*=7"], [1, 1, 1, 5, 1, 1, 1, 7]),  # a name is never a family or a pattern
+        (["code+arc+mmlup*=8"], [1, 1, 2, 2, 1, 2, 2, 1]),
+        ({"code:c++": 0, "*c++": 9}, [1, 1, 1, 1, 1, 0, 1, 1]),
+        (["arc=2", "arc=3"], [1, 1, 1, 3, 1, 1, 1, 1]),
+    ],
+)
+def test_task_weights_take_patterns_and_families(given, expected):
+    assert parse_task_weights(given, TASKS).tolist() == expected
+
+
+@pytest.mark.parametrize(("given", "cause"), [("gsm*=1", "'gsm\\*'"), ("mml=1", "'mml'"), ("arc+cod=1", "'cod'")])
+def test_a_pattern_or_family_that_covers_nothing_is_refused(given, cause):
+    with pytest.raises(QuadmixError, match=f"names {cause}, which is not known"):
+        parse_task_weights(given, TASKS)
+
+
+def test_share_limits_take_patterns_but_no_families():
+    assert ShareLimits.parse(None, "code:*=10%", TASKS).high.tolist() == [1, 1, 1, 1, 1, 0.1, 0.1, 1]
+    with pytest.raises(QuadmixError, match="'code', which is not known"):  # it would pass for a limit on their sum
+        ShareLimits.parse(None, "code=10%", TASKS)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ def _as_files(value: Any, name: str, nested: bool = False) -> Any:
     if nested and hasattr(value, "to_json") and not hasattr(value, "items"):  # one of several recipes
         return value.to_json()
     if (
-        name in ("recipe", "compare") and hasattr(value, "items") and not hasattr(value, "columns")
+        name in ("recipe", "compare", "domain_tokens") and hasattr(value, "items") and not hasattr(value, "columns")
     ):  # such as a pandas Series
         return {str(key): _as_files(inner, name, True) for key, inner in value.items()}
     if isinstance(value, ArrowTable | Dataset):

@@ -243,15 +243,24 @@ class EvalConfig(Command, options.Cluster, options.Seed, options.TargetCap, Mode
 
 
 class RunTables(Options, kw_only=False):
-    mixtures: Table = option("", "A run id and each domain's share, for each run.", "CSV", required=True)
-    losses: Table = option("", "A run id and each loss, for each run.", "CSV", required=True)
+    mixtures: Table | None = option(None, "A run id and each domain's share, for each run.", "CSV")
+    losses: Table | None = option(None, "A run id and each loss, if they do not follow the shares.", "CSV")
 
 
-class FitConfig(Command, options.Seed, options.Weights, RunTables):
-    """Find the best mixture from runs trained elsewhere (RegMix's or Olmix's tables)."""
+class FitConfig(Command, options.Seed, options.Budget, options.Weights, RunTables):
+    """Find the best mixture from runs trained elsewhere (RegMix's or Olmix's tables).
+
+    With --propose, also choose the mixtures to train next. That needs no runs, if --domain-tokens names the domains.
+    """
 
     output: Location | None = option(None, "A folder for the result and the predictions.", "FOLDER", short="-o")
     predict: Table | None = option(None, "Mixtures whose losses to predict.", "CSV")
+    domain_tokens: Table | Mapping[str, Any] | None = option(
+        None, "Each domain's tokens, to cap its repeats: a table, JSON or YAML, or inspect's --json.", "FILE"
+    )
+    propose: Annotated[int, Meta(ge=1, le=4096)] | None = option(None, "Choose this many mixtures to train next.", "N")
+
+    DEFAULTS_FROM: ClassVar = {"tokens": "all the domains' tokens"}
 
 
 # By its name on the command line: the command's function in `quadmix`, and its configuration.

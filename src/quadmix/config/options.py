@@ -236,7 +236,11 @@ class TargetScoring(TargetCap, topic="Target"):
 
 
 class TaskWeight(Options, topic="Search"):
-    task_weight: NamedValues | None = option(None, "Multiply a task's weight; 0 leaves it out.", "[TASK=]WEIGHT")
+    task_weight: NamedValues | None = option(
+        None,
+        "Multiply a task's weight; 0 leaves it out. 'mmlu*=2' is for each; a family, mmlu=2, splits it.",
+        "[TASK=]WEIGHT",
+    )
 
 
 class Weights(TaskWeight, topic="Search"):
@@ -304,11 +308,14 @@ class Decontaminate(Options, topic="Output"):
     decontaminate: bool = option(True, "Leave out documents that overlap a target's items.")
 
 
-class OutputOptions(Decontaminate, OutputFolder, topic="Output"):
+class Budget(Options, topic="Output"):
     tokens: Size | None = option(None, "The dataset's size, such as 30B or 1.2M.", "N", parse=parse_size, everyday=True)
+    max_repeats: Annotated[float, Meta(ge=1, le=1e9)] = option(defaults.MAX_REPEATS, "The most copies of a text.", "N")
+
+
+class OutputOptions(Budget, Decontaminate, OutputFolder, topic="Output"):
     format: str = option("parquet", "The dataset's files.", "NAME", choices=FORMATS)
     by_domain: bool = option(False, "Write each domain to its own folder, with the weights that blend them.")
-    max_repeats: Annotated[float, Meta(ge=1, le=1e9)] = option(defaults.MAX_REPEATS, "The most copies of a text.", "N")
 
 
 class Workers(Options, topic="Machines"):

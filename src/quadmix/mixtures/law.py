@@ -52,7 +52,34 @@ class PooledLaw:
         return float(value), -(task_weights * self.slope / pools) @ (terms * self.power / base)
 
 
-def fit_law(shares: Floats, losses: Floats) -> PooledLaw:
+@dataclass(frozen=True)
+class FittedLaw(PooledLaw):
+    """With what the posterior around it needs. The fit works on losses in units of their `spread`."""
+
+    theta: Floats  # [K, parameters]
+    noise: Floats  # [K], the squared scale of the errors, in those units
+    spread: Floats  # [K]
+
+    def jacobian(self, task: int, shares: Floats) -> Floats:
+        """[N, M] -> [parameters, N], in those units."""
+        return _linearise(self.theta[task, None], np.ascontiguousarray(shares.shape[1] * shares.T))[1][0]
+
+    def precisions(self, errors: Floats) -> tuple[Floats, Floats]:
+        """Of each run [K, N], given its error in those units, and of each parameter's prior [K, parameters].
+
+        The fit's weights overstate what Student's t knows, so they are scaled to its Fisher information.
+        """
+        of_runs, of_priors = _trust(errors, self.noise) / self.noise[:, None], _prior_precision(self.theta)
+        of_priors[:, _SHARED : -self.weight.shape[1]] *= (_WEIGHT_TAILS + 1) / (_WEIGHT_TAILS + 3)
+        return of_runs * (_NOISE_TAILS + 1) / (_NOISE_TAILS + 3), of_priors
+
+    @property
+    def log_weight(self) -> Floats:
+        """[K, M], whose prior mean is 0."""
+        return _per_domain(self.theta)[0]
+
+
+def fit_law(shares: Floats, losses: Floats) -> FittedLaw:
     """Fit each column of `losses` [N, K] by itself, on the runs where it is not NaN."""
     runs, domains = shares.shape
     low, centre, high = np.nanquantile(losses, [0.1, 0.5, 0.9], axis=0)
@@ -60,14 +87,18 @@ def fit_law(shares: Floats, losses: Floats) -> PooledLaw:
     targets = ((losses - centre) / np.where(spread > 0, spread, 1.0)).T
     relative = np.ascontiguousarray(domains * shares.T)
     size = max(1, _BLOCK_VALUES // (runs * (_SHARED + 2 * domains)))
-    theta = np.concatenate([_most_probable(relative, targets[at : at + size]) for at in range(0, len(targets), size)])
+    blocks = [_most_probable(relative, targets[at : at + size]) for at in range(0, len(targets), size)]
+    theta, noise = map(np.concatenate, zip(*blocks, strict=True))
     log_weight, power = _per_domain(theta)
-    return PooledLaw(
+    return FittedLaw(
         offset=centre + spread * theta[:, _OFFSET],
         slope=spread * np.exp(theta[:, _SLOPE]),
         floor=np.exp(theta[:, _FLOOR]) / domains,
         weight=np.exp(log_weight) * domains**power,
         power=power,
+        theta=theta,
+        noise=noise,
+        spread=spread,
     )
 
 
@@ -116,17 +147,29 @@ def _centred(values: Floats, weights: Floats) -> Floats:
     return values - np.average(values, axis=1, weights=weights, keepdims=True)
 
 
-def _most_probable(relative: Floats, targets: Floats) -> Floats:
-    """Levenberg–Marquardt on the posterior of several losses [K, N] at once. Returns [K, parameters].
+def _trust(errors: Floats, noise: Floats) -> Floats:
+    return (_NOISE_TAILS + 1) / (_NOISE_TAILS + errors**2 / noise[:, None])
+
+
+def _prior_precision(theta: Floats) -> Floats:
+    domains = (theta.shape[1] - _SHARED) // 2
+    precision = np.empty_like(theta)
+    precision[:, :_SHARED] = [spread**-2 for _, spread in _SHARED_PRIORS]
+    squares = theta[:, _SHARED:-domains] ** 2
+    precision[:, _SHARED:-domains] = (_WEIGHT_TAILS + 1) / (_WEIGHT_TAILS * _WEIGHT_SPREAD**2 + squares)
+    precision[:, -domains:] = _POWER_SPREAD**-2
+    return precision
+
+
+def _most_probable(relative: Floats, targets: Floats) -> tuple[Floats, Floats]:
+    """Levenberg–Marquardt on the posterior of several losses [K, N] at once. Returns [K, parameters] and the noise [K].
 
     Both Student's t terms become weights that are renewed at each step. The noise variance comes from the residuals
     and the effective number of parameters, so the priors hold a noisy loss harder, with no validation runs needed.
     """
-    domains = len(relative)
-    priors = [*_SHARED_PRIORS, *[(0.0, _WEIGHT_SPREAD)] * domains, *[(0.0, _POWER_SPREAD)] * domains]
-    prior_mean, prior_spread = np.array(priors).T
-    weights, identity = slice(_SHARED, -domains), np.eye(len(priors))
-    damped = np.diag(np.arange(len(priors)) != _OFFSET)  # c is solved exactly
+    prior_mean = np.array([mean for mean, _ in _SHARED_PRIORS] + [0.0] * 2 * len(relative))
+    identity = np.eye(len(prior_mean))
+    damped = np.diag(np.arange(len(identity)) != _OFFSET)  # c is solved exactly
     seen = np.isfinite(targets).astype(np.float64)
     targets = np.nan_to_num(targets).clip(-1e3, 1e3)
 
@@ -134,12 +177,10 @@ def _most_probable(relative: Floats, targets: Floats) -> Floats:
     values, jacobian = _linearise(theta, relative)
     theta[:, _OFFSET] = np.average(targets.clip(-4, 4) - values, axis=1, weights=seen)
     noise, damping = np.full(len(theta), 0.1), np.full(len(theta), 0.1)
-    unsettled, result = np.arange(len(theta)), np.empty_like(theta)
+    unsettled, result, result_noise = np.arange(len(theta)), np.empty_like(theta), np.empty_like(noise)
     for step in range(_MAX_STEPS):
         errors = targets - values - theta[:, _OFFSET, None]
-        trust = seen * (_NOISE_TAILS + 1) / (_NOISE_TAILS + errors**2 / noise[:, None])
-        pull = noise[:, None] / prior_spread**2
-        pull[:, weights] *= (_WEIGHT_TAILS + 1) / (_WEIGHT_TAILS + (theta[:, weights] / _WEIGHT_SPREAD) ** 2)
+        trust, pull = seen * _trust(errors, noise), noise[:, None] * _prior_precision(theta)
         trusted = jacobian * trust[:, None]
         curvature = trusted @ jacobian.mT + pull[:, None] * identity
         downhill = trusted @ errors[:, :, None] - (pull * (theta - prior_mean))[:, :, None]
@@ -158,14 +199,15 @@ def _most_probable(relative: Floats, targets: Floats) -> Floats:
         result[unsettled] = theta
 
         if step % 3 == 2:  # the inverse costs more than a step
-            free = len(priors) - (np.linalg.inv(curvature).diagonal(axis1=1, axis2=2) * pull).sum(axis=1)
+            free = len(identity) - (np.linalg.inv(curvature).diagonal(axis1=1, axis2=2) * pull).sum(axis=1)
             renewed = (misfit + _NOISE_PRIOR) / ((seen.sum(axis=1) - free).clip(min=0) + 1)
+            result_noise[unsettled] = renewed
             going = (np.abs(gain) > 2 * _SETTLED * noise) | (np.abs(np.log(renewed / noise)) > 0.05)
             state = (unsettled, targets, seen, prior_mean, theta, values, jacobian, renewed, damping)
             unsettled, targets, seen, prior_mean, theta, values, jacobian, noise, damping = (a[going] for a in state)
             if not going.any():
                 break
-    return result
+    return result, result_noise
 
 
 def held_out_predictions(shares: Floats, losses: Floats, seed: int) -> Floats:

@@ -18,12 +18,28 @@ _SHARE_ROUNDING = 0.001  # RegMix's tables have three decimals
 _HIGHER_IS_BETTER = re.compile(r"(?<![a-z])(acc|accuracy|f1|exact_match|pass@\d+)(?![a-z])", re.IGNORECASE)
 
 
+def objective_of(losses: Floats, weights: Floats) -> Floats:
+    """[runs, tasks] -> [runs]. NaN for a run that lacks a counted loss."""
+    return losses[:, weights > 0] @ weights[weights > 0]
+
+
+def held_out_ranking(losses: Floats, held_out: Floats, weights: Floats) -> tuple[float | None, int]:
+    """The objective's held-out Spearman, and its number of runs. A missing loss counts as its task's mean."""
+    missing, means = np.isnan(losses), np.nanmean(losses, axis=0)
+    scored = ~missing[:, weights > 0].all(axis=1)
+    predicted, measured = (np.where(missing, means, values)[scored] @ weights for values in (held_out, losses))
+    return agreement(predicted, measured)["spearman"], len(measured)
+
+
+def by_domain(domains: list[str], columns: dict[str, Floats]) -> dict[str, dict[str, float]]:
+    return {domain: {key: values[at].item() for key, values in columns.items()} for at, domain in enumerate(domains)}
+
+
 def summarise(
     runs: Runs, law: PooledLaw, held_out: Floats, weights: Floats, limits: ShareLimits, best: Floats
-) -> dict[str, Any]:
-    counted = weights > 0
-    measured = runs.losses[:, counted] @ weights[counted]  # NaN for a run that lacks a counted loss
-    fitted = law.predict(runs.shares)
+) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """The result's entries on the fit and the runs, and its columns by domain."""
+    measured, fitted = objective_of(runs.losses, weights), law.predict(runs.shares)
     comparable = (
         measured if np.isfinite(measured).any() else np.where(np.isnan(runs.losses), fitted, runs.losses) @ weights
     )
@@ -32,28 +48,21 @@ def summarise(
     at_best, at_mean = law.predict(np.stack([best, mean]))
     apart = distances(best, runs.shares)
     shares = {
-        "share": best,
         "mean_share": mean,
         "best_run_share": runs.shares[top],
         "least_measured": runs.shares.min(axis=0),
         "most_measured": runs.shares.max(axis=0),
-        "min_share": limits.low,
-        "max_share": limits.high,
+        "runs": (runs.shares > 0).sum(axis=0),
     }
     allowed = (limits.low - _SHARE_ROUNDING <= runs.shares[top]) & (runs.shares[top] <= limits.high + _SHARE_ROUNDING)
-    return {
-        "runs": len(runs.ids),
+    entries = {
         "losses": {
             task: agreement(held_out[:, at], runs.losses[:, at])
             | {"weight": float(weights[at]), "predicted": float(at_best[at]), "predicted_at_mean": float(at_mean[at])}
             for at, task in enumerate(runs.tasks)
         },
-        "objective": agreement(held_out[:, counted] @ weights[counted], measured)
+        "objective": agreement(objective_of(held_out, weights), measured)
         | {"predicted": float(at_best @ weights), "predicted_at_mean": float(at_mean @ weights)},
-        "mixture": dict(zip(runs.domains, best.tolist(), strict=True)),
-        "domains": {
-            domain: {key: float(values[at]) for key, values in shares.items()} for at, domain in enumerate(runs.domains)
-        },
         "best_run": {
             "id": runs.ids[top],
             "measured": float(measured[top]) if np.isfinite(measured[top]) else None,
@@ -66,6 +75,7 @@ def summarise(
             "usual_distance": usual_distance(runs.shares),
         },
     }
+    return entries, shares
 
 
 def cautions(result: dict[str, Any]) -> list[str]:
@@ -88,6 +98,15 @@ def cautions(result: dict[str, Any]) -> list[str]:
     if result["runs"] < max(10, len(domains) + 1):
         doubts.append(
             f"{result['runs']} runs are few for {len(domains)} domains: the fit and its held-out figures are rough."
+        )
+    if pulled := [
+        domain
+        for domain, shares in domains.items()
+        if abs(shares["share"] - shares["law_share"]) > max(0.01, abs(shares["share"] - shares["natural_share"]))
+    ]:
+        doubts.append(
+            f"The runs say little about {first_few(pulled)}, so their shares stay near the natural ones. --propose "
+            "gives the runs that would say more."
         )
     if beyond := [
         domain

@@ -1,12 +1,13 @@
 """Tables of runs, as RegMix and Olmix write them: one of mixtures and one of losses, joined by run id.
 
+One table may hold both, with the losses to the right of the shares.
 A file of no known table format is read as CSV. What is left out, such as a run in only one table, gets a note.
 """
 
 import math
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,11 @@ class Sheet:
     def column(self, index: int) -> list[str]:
         return [cells[index] for cells in self.rows]
 
+    def without(self, names: list[str]) -> "Sheet":
+        kept = [index for index, name in enumerate(self.header) if name not in names]
+        rows = [[cells[index] for index in kept] for cells in self.rows]
+        return replace(self, header=[self.header[index] for index in kept], rows=rows)
+
     def labels(self) -> dict[str, int]:
         """The index of each column named in LABELS, best id first."""
         keys = [name_key(name) for name in self.header]
@@ -113,25 +119,60 @@ def _has_label(names: list[str]) -> bool:
 
 
 @dataclass(frozen=True)
+class Listed:
+    """Every row of the table of mixtures, trained or not, with the losses that this same table holds."""
+
+    ids: list[str]
+    shares: Floats
+    tasks: list[str]
+    losses: Floats
+
+
+@dataclass(frozen=True)
 class Runs:
+    """The runs that have losses. There may be none."""
+
     id_column: str
     ids: list[str]
     domains: list[str]
     tasks: list[str]
     shares: Floats  # [runs, domains]; each row sums to 1
     losses: Floats  # [runs, tasks]; NaN where missing
+    listed: Listed
+    unlisted: Sequence[str] = ()  # the ids that have losses but no mixture
+
+    @classmethod
+    def untrained(cls, domains: list[str], id_column: str = "run", listed: Listed | None = None) -> "Runs":
+        shares, losses = np.empty((0, len(domains))), np.empty((0, 0))
+        return cls(id_column, [], domains, [], shares, losses, listed or Listed([], shares, [], losses))
+
+    @property
+    def pending(self) -> Floats:
+        """The mixtures that are listed but have no losses yet."""
+        return self.listed.shares[~np.isin(self.listed.ids, self.ids)]
 
 
-def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
+def read_runs(mixtures: Path, losses: Path | None, notes: list[str], may_be_untrained: bool = False) -> Runs:
     """The runs in both tables, in the order of `mixtures`. What is left out is added to `notes`."""
-    mixture_sheet, loss_sheet = Sheet.read(mixtures), Sheet.read(losses)
-    mixture_id, loss_id = _id_indices(mixture_sheet, loss_sheet)
+    mixture_sheet, losses = Sheet.read(mixtures), losses or mixtures
+    one_table = losses.resolve() == mixtures.resolve()
+    mixture_sheet, loss_sheet = _split(mixture_sheet) if one_table else (mixture_sheet, Sheet.read(losses))
+    mixture_id, loss_id = _id_indices(mixture_sheet, loss_sheet or mixture_sheet)
+    id_column = mixture_sheet.header[mixture_id] or "run"
     domains, shares = _numbers(mixture_sheet, mixture_id, notes)
     shares = _as_shares(mixture_sheet, domains, shares, notes)
+    ids = mixture_sheet.column(mixture_id)
+    listed = Listed(ids, shares, [], np.empty((len(ids), 0)))
+    if loss_sheet is None:
+        if may_be_untrained:
+            return Runs.untrained(domains, id_column, listed)
+        raise QuadmixError(f"{mixtures} has only shares. Give --losses, or add a column for each loss after them.")
     tasks, values = _numbers(loss_sheet, loss_id, notes)
     values[np.isinf(values)] = np.nan
+    if one_table:
+        listed = Listed(ids, shares, tasks, values)
 
-    ids, loss_ids = mixture_sheet.column(mixture_id), loss_sheet.column(loss_id)
+    loss_ids = loss_sheet.column(loss_id)
     # A spreadsheet turns 007 into 7, so ids are compared loosely wherever that confuses no two of them.
     loose = all(len(set(map(_id_key, column))) == len(set(column)) for column in (ids, loss_ids))
     mixture_rows = _rows_by_id(mixture_sheet, [_id_key(run) if loose else run for run in ids], shares)
@@ -155,6 +196,8 @@ def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
     mixture = np.unique(shares, axis=0, return_inverse=True)[1]
     counts = np.array([len(set(mixture[column])) for column in seen.T])
     usable = counts >= MIN_MIXTURES
+    if not usable.any() and may_be_untrained:
+        return Runs.untrained(domains, id_column, listed)
     if not usable.any():
         raise QuadmixError(
             f"A fit needs losses for at least {MIN_MIXTURES} different mixtures, but {mixtures} and {losses} share "
@@ -163,17 +206,29 @@ def read_runs(mixtures: Path, losses: Path, notes: list[str]) -> Runs:
     if not usable.all():
         sparse = first_few(np.array(tasks)[~usable].tolist())
         notes.append(f"Left out losses measured on fewer than {MIN_MIXTURES} mixtures: {sparse}.")
+    kept = seen[:, usable].any(axis=1)
     if gaps := np.array(ids)[~seen[:, usable].all(axis=1)].tolist():
         notes.append(f"Some runs lack a finite loss, and count only for the losses they have: {first_few(gaps)}.")
-    kept = seen[:, usable].any(axis=1)
     return Runs(
-        id_column=mixture_sheet.header[mixture_id] or "run",
+        id_column=id_column,
         ids=np.array(ids)[kept].tolist(),
         domains=domains,
         tasks=np.array(tasks)[usable].tolist(),
         shares=shares[kept],
         losses=values[kept][:, usable],
+        listed=listed,
+        unlisted=[loss_ids[row] for key, row in loss_rows.items() if key not in mixture_rows],
     )
+
+
+def _split(sheet: Sheet) -> tuple[Sheet, Sheet | None]:
+    """One table as two. Its first columns of numbers add up to 1 or 100, and any others are losses."""
+    names, values, textual = sheet.numbers(_id_indices(sheet, sheet)[0])
+    count = int(_misses(np.nancumsum(values, axis=1)).mean(axis=0).argmin()) + 1
+    # Shares within the rounding of the total may follow. An empty column is a loss that is not yet measured.
+    while count < len(names) and np.fmax.reduce(np.abs(values[:, count])) <= _ROUNDED_SUM:
+        count += 1
+    return sheet.without(names[count:]), sheet.without(names[:count] + textual) if names[count:] else None
 
 
 def read_candidates(path: Path, runs: Runs, notes: list[str]) -> tuple[str, list[str], Floats]:
@@ -247,6 +302,10 @@ def _numbers(sheet: Sheet, id_index: int | None, notes: list[str]) -> tuple[list
     return names, values
 
 
+def _misses(totals: Floats) -> Floats:
+    return np.minimum(np.abs(totals - 1), np.abs(totals / 100 - 1))
+
+
 def _as_shares(sheet: Sheet, domains: list[str], values: Floats, notes: list[str]) -> Floats:
     """Rows that sum to 1, from fractions or percentages. An empty cell is 0."""
     values = np.where(np.isnan(values), 0.0, values)
@@ -256,7 +315,7 @@ def _as_shares(sheet: Sheet, domains: list[str], values: Floats, notes: list[str
             f"{sheet.path}, line {sheet.lines[row]}: the share of {domains[index]!r} is negative. Mend that cell."
         )
     totals = values.sum(axis=1)
-    misses = np.minimum(np.abs(totals - 1), np.abs(totals / 100 - 1))
+    misses = _misses(totals)
     if (misses > _WRONG_SUM).any():
         row = int(np.argmax(misses > _WRONG_SUM))
         raise QuadmixError(

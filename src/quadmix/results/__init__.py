@@ -320,6 +320,8 @@ class EvalResult(Result, Accuracies):
 
 
 class FitResult(Result):
+    """With no runs yet, it has no `losses`, `objective`, `best_run` or `nearest_run`."""
+
     runs: int
     mixture: dict[str, float]
     domains: dict[str, dict[str, float]]
@@ -327,5 +329,8 @@ class FitResult(Result):
     objective: dict[str, Any]
     best_run: dict[str, Any]
     nearest_run: dict[str, Any]
+    supply: dict[str, float]  # with `domain_tokens`
+    max_repeats: int  # likewise
+    proposals: dict[str, dict[str, float]]  # with `propose`
     notes: list[str]
     files: dict[str, str]  # with `output`
