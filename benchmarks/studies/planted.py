@@ -19,6 +19,17 @@ def _text(random: np.random.Generator, length: int, on_topic: float) -> str:
     return " ".join(_WORDS[rank] for rank in ranks + half * (random.random(length) > on_topic))
 
 
+def write_tokenizer(texts: list[str], folder: Path, size: int = 768) -> str:
+    """A small vocabulary makes each proxy take a fraction of a second."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    settings = {"special_tokens": ["<|endoftext|>"], "initial_alphabet": alphabet, "show_progress": False}
+    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=size, **settings))
+    tokenizer.save(path := str(folder / "tokenizer.json"))
+    return path
+
+
 def write_planted(folder: Path, seed: int = 0, documents: int = 3000) -> dict[str, object]:
     """Only the domain `useful` and the score `signal` bring more of the target's words. Returns options for `run`."""
     random = np.random.default_rng(seed)
@@ -34,18 +45,10 @@ def write_planted(folder: Path, seed: int = 0, documents: int = 3000) -> dict[st
             for item in range(300)
         ]
         (folder / f"{name}.jsonl").write_text("\n".join(map(json.dumps, items)))
-
-    # A small vocabulary makes each proxy take a fraction of a second.
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
-    alphabet = pre_tokenizers.ByteLevel.alphabet()
-    settings = {"special_tokens": ["<|endoftext|>"], "initial_alphabet": alphabet, "show_progress": False}
-    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=768, **settings))
-    tokenizer.save(str(folder / "tokenizer.json"))
     return {
         "corpus": folder / "corpus.parquet",
         "domain": "domain",
         "quality": ["noise", "signal"],
         "val_set": folder / "target.jsonl",
-        "tokenizer": str(folder / "tokenizer.json"),
+        "tokenizer": write_tokenizer(texts, folder),
     }
