@@ -33,6 +33,7 @@ SMALL = {
     "verdict_seeds": 3,
     "verdict_proxy": "tiny",
 }
+COMPARED = {name: value for name, value in SMALL.items() if name != "proxies"}
 
 
 def blocks(language):
@@ -89,7 +90,7 @@ def test_a_command_has_only_options_that_exist(line):
 @pytest.mark.parametrize("line", RUNNABLE)
 def test_a_command_runs(workspace, line):
     words = shlex.split(line)
-    for name, value in {"run": SMALL, "sample": {"tokens": "4k"}}.get(words[0], {}).items():
+    for name, value in {"run": SMALL, "compare": COMPARED, "sample": {"tokens": "4k"}}.get(words[0], {}).items():
         words += [f"--{name.replace('_', '-')}", str(value)]
     assert printed(words).strip()
 
