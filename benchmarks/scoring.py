@@ -1,7 +1,11 @@
 """Scoring the default CORE set with the `1m` preset, beside padding to 2,048 with full logits."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
+import loky
 import numpy as np
 import torch
 
@@ -11,6 +15,7 @@ from benchmarks.plain import proxy as plain
 from quadmix.config import defaults
 from quadmix.config.presets import PRESETS
 from quadmix.evaluate.llama import token_losses
+from quadmix.io.storage import cache_dir
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 from quadmix.valset.load import load_valset
@@ -39,4 +44,27 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         rows.append(Row(f"`score`, `1m`, {name}", wall, "s", per_document * len(valset), note))
     small = load_valset("core", eval_bundle=bundle, cap=20)
     wall = seconds(lambda: token_losses(model, small))
-    return [*rows, Row("The same in a running program", wall, "s", per_document * len(small))]
+    rows.append(Row("The same in a running program", wall, "s", per_document * len(small)))
+    return [*rows, *(beside_busy_processes(name, scratch, bundle, cap) for name, cap in (("score", 100), ("eval", 5)))]
+
+
+def beside_busy_processes(name: str, scratch: Path, bundle: Path, cap: int) -> Row:
+    """A fair share of the machine would take twice the time alone."""
+    options = (name, scratch / "model", "--eval-bundle", bundle, "--num-samples-per-task", cap, "--device", "cpu")
+
+    def timed() -> float:
+        shutil.rmtree(cache_dir() / "answers", ignore_errors=True)  # `eval` would resume
+        return command(*options)[0]
+
+    timed()
+    alone = timed()
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(loky.cpu_count())]
+    try:
+        wall = timed()
+    finally:
+        for process in busy:
+            process.kill()
+            process.wait()
+    return Row(
+        f"`{name}` beside {len(busy)} busy processes", wall, "s", note=f"{wall / alone:.2f}× its {alone:.1f} s alone"
+    )

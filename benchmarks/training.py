@@ -1,5 +1,8 @@
-"""Training the `1m` preset at context 2,048, one sequence a step, beside eager training with full logits."""
+"""Training speed: the `1m` preset beside `torch.compile` and eager PyTorch, and the CPU's presets beside 2d4993f."""
 
+import os
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from functools import partial
@@ -21,6 +24,19 @@ from quadmix.proxy.train import train, unigram_frequencies
 from quadmix.tokenizer import load_tokenizer
 
 SHAPE, TRAINING = preset("1m")
+_RELEASE = "2d4993f"
+# Prints one preset's tokens a second on one core, from either version's source.
+_RATE = """
+import sys, time, numpy, torch
+from quadmix.proxy.train import train
+from quadmix.{presets}.presets import preset
+torch.set_num_threads(1)
+(shape, training), tokens, marks = preset(sys.argv[1]), numpy.load(sys.argv[2]), []
+rows = tokens[: len(tokens) // (shape.context + 1) * (shape.context + 1)].reshape(-1, shape.context + 1)
+rows = numpy.random.default_rng(0).permutation(rows)
+train(rows, shape, training, 0, advance=lambda _: marks.append(time.perf_counter()))
+print(training.min_batch_tokens / numpy.median(numpy.diff(marks)))
+"""
 
 
 def eager_rate(rows: np.ndarray, threads: int, checkpoint: Path) -> float:
@@ -36,6 +52,17 @@ def eager_rate(rows: np.ndarray, threads: int, checkpoint: Path) -> float:
     return 5 * SHAPE.context / seconds(lambda: eager(5))
 
 
+def compiled_rate(rows: np.ndarray, threads: int, dtype: torch.dtype) -> float:
+    """The strongest baseline. Its time leaves out the compilation."""
+    from benchmarks.plain import proxy as plain
+
+    torch.set_num_threads(threads)
+    step = plain.compiled_training(SHAPE, "cpu", bf16=dtype == torch.bfloat16)
+    first, *batches = torch.from_numpy(rows[:6]).split(1)
+    step(first)
+    return len(batches) * SHAPE.context / seconds(lambda: list(map(step, batches)))
+
+
 def product_rate(rows: np.ndarray, threads: int, negatives: int | None, dtype: torch.dtype) -> float:
     torch.set_num_threads(threads)
     marks: list[float] = []
@@ -46,21 +73,44 @@ def product_rate(rows: np.ndarray, threads: int, negatives: int | None, dtype: t
 
 def measure(data: Path, scratch: Path) -> list[Row]:
     texts = pq.read_table(min((data / "corpus").glob("*.parquet")), columns=["text"])["text"][:1000].to_pylist()
-    rows = load_tokenizer().encode(texts)[0][: 32 * (SHAPE.context + 1)].reshape(32, -1).astype(np.int64)
+    tokens = load_tokenizer().encode(texts)[0].astype(np.int64)
+    rows = tokens[: 32 * (SHAPE.context + 1)].reshape(32, -1)
     sampler = NegativeSampler(unigram_frequencies(rows, SHAPE.vocabulary), TRAINING.negatives, 0)
     drawn = np.mean([np.count_nonzero(sampler.draw(row[1:])[2]) for row in rows])
     save_checkpoint(Llama(SHAPE), scratch, defaults.TOKENIZER)
 
-    cores, fastest, results = torch.get_num_threads(), training_dtype("cpu"), []
-    # A run trains one proxy per core. fp32 is what a CPU without bf16 uses.
-    for proxies, dtypes in {cores: [fastest], 1: dict.fromkeys([fastest, torch.float32])}.items():
+    cores, dtype, results = torch.get_num_threads(), training_dtype("cpu"), []
+    precision = str(dtype).removeprefix("torch.")
+    for proxies in dict.fromkeys([cores, 1]):  # a run trains one proxy per core
         threads = cores // proxies
-        baseline, _ = in_fresh_processes(proxies, partial(eager_rate, rows, threads, scratch))
-        for dtype in dtypes:
-            for name, negatives, steps in (("sampled", TRAINING.negatives, 32), ("exact", None, 9)):
-                rate, peak = in_fresh_processes(proxies, partial(product_rate, rows[:steps], threads, negatives, dtype))
-                share = rate * training_flop(SHAPE, drawn if negatives else SHAPE.vocabulary) / matrix_rate(dtype)
-                work = f"Train `1m`, {name} softmax, {str(dtype).removeprefix('torch.')}, {proxies} at once"
-                note = f"{peak / proxies:.0f} MB each, {share:.0%} of the limit"
-                results.append(Row(work, rate, "tokens/s", baseline, note))
-    return results
+        eager, _ = in_fresh_processes(proxies, partial(eager_rate, rows, threads, scratch))
+        compiled, _ = in_fresh_processes(proxies, partial(compiled_rate, rows, threads, dtype))
+        for name, negatives, steps in (("sampled", TRAINING.negatives, 32), ("exact", None, 9)):
+            rate, peak = in_fresh_processes(proxies, partial(product_rate, rows[:steps], threads, negatives, dtype))
+            share = rate * training_flop(SHAPE, drawn if negatives else SHAPE.vocabulary) / matrix_rate(dtype)
+            work = f"Train `1m`, {name} softmax, {proxies} at once, beside `torch.compile`; both in {precision}"
+            note = f"{rate / eager:.1f}× eager float32; {peak / proxies:.0f} MB each, {share:.0%} of the limit"
+            results.append(Row(work, rate, "tokens/s", compiled, note))
+    return [*results, *cpu_presets(tokens[:200_000], scratch)]
+
+
+def cpu_presets(tokens: np.ndarray, scratch: Path) -> list[Row]:
+    """It needs a clone with its history."""
+    root = Path(__file__).parents[1]
+    archive = subprocess.run(["git", "archive", _RELEASE, "src"], cwd=root, check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    np.save(scratch / "tokens.npy", tokens)
+
+    def rate(name: str, folder: Path, presets: str) -> float:
+        line = [sys.executable, "-c", _RATE.format(presets=presets), name, scratch / "tokens.npy"]
+        return float(subprocess.check_output(line, env=os.environ | {"PYTHONPATH": str(folder / "src")}))
+
+    return [
+        Row(
+            f"Train `{name}` on one core, beside {_RELEASE}",
+            rate(name, root, "config"),
+            "tokens/s",
+            rate(name, scratch, "proxy"),
+        )
+        for name in ("tiny", "small")
+    ]

@@ -47,11 +47,11 @@ def _no_mask(**_):
     return None
 
 
-def compiled_training(shape, device, compile=torch.compile):
-    """The same Llama under `torch.compile`, in bf16, with the loss in chunks. Returns a function for one step."""
+def compiled_training(shape, device, compile=torch.compile, bf16=True):
+    """The same Llama with its body and its loss under `torch.compile`, and fused AdamW. Returns one step's function."""
     sizes = {"hidden_size": shape.width, "intermediate_size": shape.mlp_width, "vocab_size": shape.vocabulary}
     sizes |= {"num_hidden_layers": shape.layers, "num_attention_heads": shape.heads}
-    model = LlamaForCausalLM(LlamaConfig(**sizes, tie_word_embeddings=True, use_cache=False)).to(device)
+    model = LlamaForCausalLM(LlamaConfig(**sizes, tie_word_embeddings=shape.tied, use_cache=False)).to(device)
     optimiser = torch.optim.AdamW(model.parameters(), 4e-4, (0.9, 0.95), weight_decay=0.1, fused=True)
     body = compile(model.model)
     chunk_loss = compile(lambda hidden, wanted: cross_entropy(model.lm_head(hidden).float(), wanted, reduction="sum"))
@@ -61,12 +61,12 @@ def compiled_training(shape, device, compile=torch.compile):
             # Compiled, transformers would build a mask, which rules out the flash kernel.
             with (
                 mock.patch.object(modeling_llama, "create_causal_mask", _no_mask),
-                torch.autocast(device, torch.bfloat16),
+                torch.autocast(device, torch.bfloat16, bf16),
             ):
                 hidden = body(tokens[:, :-1]).last_hidden_state.flatten(0, 1)
             cut = hidden.detach().requires_grad_()
             for chunk, wanted in zip(cut.split(8192), tokens[:, 1:].flatten().split(8192), strict=True):
-                with torch.autocast(device, torch.bfloat16):
+                with torch.autocast(device, torch.bfloat16, bf16):
                     loss = chunk_loss(chunk, wanted)
                 (loss / batch[:, 1:].numel()).backward()
             hidden.backward(cut.grad)

@@ -3,12 +3,16 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from quadmix.base.kernel_cache import ensure_kernel_cache
 from quadmix.errors import QuadmixError as QuadmixError
+
+ensure_kernel_cache()
 
 if TYPE_CHECKING:
     from quadmix.api.annotate import annotate as annotate
     from quadmix.api.compare import compare as compare
     from quadmix.api.demo import demo as demo
+    from quadmix.api.doctor import doctor as doctor
     from quadmix.api.eval import eval as eval
     from quadmix.api.fit import fit as fit
     from quadmix.api.inspect import inspect as inspect
@@ -21,7 +25,7 @@ if TYPE_CHECKING:
     from quadmix.api.valset import valset_info as valset_info
 else:  # imported on first use, so that `--help` and commands that train nothing start fast
     _MODULES = {name: name for name in ("annotate", "demo", "fit", "inspect", "report", "run", "sample", "score")}
-    _MODULES |= {"compare": "compare", "eval": "eval"}
+    _MODULES |= {"compare": "compare", "doctor": "doctor", "eval": "eval"}
     _MODULES |= {"rescore": "run", "build_valset": "valset", "valset_info": "valset"}
     __all__ = ["QuadmixError", *_MODULES]
 

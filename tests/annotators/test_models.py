@@ -14,6 +14,7 @@ from scipy.special import expit, softmax
 import quadmix
 from benchmarks.plain import annotating as plain
 from quadmix.annotators import survey
+from quadmix.annotators.models import classifier
 from quadmix.annotators.models.askllm import ANSWER_CUE, PROMPT
 from quadmix.annotators.models.column import ModelSpec
 from quadmix.annotators.models.source import ModelOptions
@@ -213,3 +214,9 @@ def test_like_runs_the_same_models_from_any_folder_and_notices_a_changed_one(tmp
     os.utime(model, (1, 1))
     with pytest.raises(QuadmixError, match=r"model\.bin would differ"):
         quadmix.annotate(corpus, tmp_path / "third", like=".", workers=1)
+
+
+def test_scores_from_a_bf16_model_are_not_rounded_to_bf16(regressor, monkeypatch):
+    monkeypatch.setattr("quadmix.annotators.models.pretrained.model_dtype", lambda _: torch.bfloat16)
+    scores = torch.from_numpy(classifier.load(regressor, ModelOptions("cpu", 48, False)).predict(TEXTS))
+    assert (scores != scores.bfloat16().float()).float().mean() > 0.9

@@ -61,6 +61,16 @@ def test_each_model_worker_sees_one_gpu(stand_in_torch, monkeypatch):
         assert sorted(executor.map_models(os.getenv, ["CUDA_VISIBLE_DEVICES"] * 2, "cuda")) == ["3", "5"]
 
 
+def test_workers_on_gpus_share_the_cores_for_tokenising(stand_in_torch, monkeypatch):
+    monkeypatch.setattr(local, "_gpus", lambda: ["0", "1"])
+    monkeypatch.setattr("loky.cpu_count", lambda: 16)
+    monkeypatch.delenv("RAYON_NUM_THREADS", raising=False)
+    with open_executor() as executor:
+        assert list(executor.map_models(os.getenv, ["RAYON_NUM_THREADS"], "cuda")) == ["8"]
+        executor.limit_models(3)
+        assert (executor.slots("cpu"), executor.slots("cuda")) == (3, 2)
+
+
 def test_a_dead_worker_is_retried_and_then_reported(stand_in_torch, tmp_path):
     def die(times):
         with (tmp_path / str(times)).open("a") as attempts:

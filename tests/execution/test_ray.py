@@ -1,4 +1,5 @@
 import hashlib
+import logging
 import os
 import signal
 import time
@@ -55,6 +56,33 @@ def _seam(address, folder):
         }
 
 
+def _actors(address, folder):
+    """The GPUs' path, with actors that ask for no GPU."""
+    from quadmix.execution import cluster
+
+    def work(job):
+        if job == "dies once" and not (folder / job).exists():
+            (folder / job).touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        if job == "refuses":
+            raise QuadmixError("as it was raised")
+        logging.getLogger("quadmix").warning("job %s", job)
+        return os.getpid()
+
+    with (
+        open_executor(ray=address) as executor,
+        mock.patch.object(cluster, "_ONE_GPU", {"num_cpus": 0}),
+        mock.patch.object(cluster.log, "warning") as warning,
+    ):
+        first, second = (list(executor._run_on_actors(work, jobs, 1)) for jobs in ([1, 2], [3]))
+        return {
+            "processes": len({*first, *second}),
+            "warnings": [call.args[1] for call in warning.call_args_list],
+            "retried": len(list(executor._run_on_actors(work, ["dies once", 4], 1))),
+            "raised": _message(lambda: list(executor._run_on_actors(work, ["refuses"], 1))),
+        }
+
+
 def _sample(folder, name, **where):
     """Checksums of the output. The cache is new, so that indexing runs too."""
     recipe = Recipe(("books", "code", "web"), ("score",), weights=1, steepness=20, threshold=0.4, boost=1, floor=0.05)
@@ -78,7 +106,7 @@ def _checksums(paths):
 
 
 def scenario(address, folder):
-    result = _seam(address, folder)
+    result = _seam(address, folder) | {"actors": _actors(address, folder)}
     with killing_a_busy_worker("gigatoken") as killed:
         result["sample"] = _sample(folder, "ray-sample", ray=address), len(killed)
     with killing_a_busy_worker("libtorch") as killed:
@@ -118,6 +146,11 @@ def test_run_gives_the_same_losses_and_bytes_on_ray_with_a_proxy_killed(folder, 
 
 def test_jobs_run_on_both_nodes_and_come_back_in_order(on_ray):
     assert (on_ray["nodes"], on_ray["ordered"]) == (2, list(range(1, 10)))
+
+
+def test_a_gpu_keeps_its_process_and_its_warnings_reach_the_caller(on_ray):
+    expected = {"processes": 1, "warnings": ["job 1", "job 2", "job 3"], "retried": 2, "raised": "as it was raised"}
+    assert on_ray["actors"] == expected
 
 
 def test_faults_become_clear_messages(on_ray):

@@ -7,7 +7,7 @@ from quadmix.config.presets import PRESETS
 from quadmix.errors import QuadmixError
 from quadmix.execution import device
 from quadmix.execution.device import pick_device
-from quadmix.proxy.train import _pass_rows
+from quadmix.proxy.train import pass_rows
 
 
 def test_a_card_that_pytorch_has_no_kernels_for_is_named(monkeypatch):
@@ -71,4 +71,4 @@ def test_a_machine_without_a_gpu_gets_the_cpu(no_cuda, tmp_path):
 @pytest.mark.parametrize(("name", "gigabytes", "rows"), [("1m", 8, 16), ("85m", 80, 16), ("85m", 24, 4)])
 def test_a_pass_fits_the_card(monkeypatch, name, gigabytes, rows):
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(total_memory=gigabytes * 10**9))
-    assert _pass_rows(PRESETS[name], "cuda") == rows
+    assert pass_rows(PRESETS[name], "cuda") == rows

@@ -13,8 +13,11 @@ from benchmarks.plain import valset as plain
 from quadmix import build_valset, score
 from quadmix.config.presets import Shape
 from quadmix.errors import QuadmixError
+from quadmix.evaluate.check import as_valset
 from quadmix.evaluate.huggingface import OutsideModel
+from quadmix.evaluate.models import NamedModel
 from quadmix.evaluate.packed import ARCHITECTURES
+from quadmix.evaluate.threads import score_tokens
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 from quadmix.valset.load import load_valset
@@ -220,3 +223,26 @@ def test_a_models_own_code_is_never_run(tmp_path, bundle, other_tokenizers):
     with pytest.raises(QuadmixError, match="no code of its own"):
         score(folder, val_set=bundle)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt_neox"])
+def test_threads_score_as_one_does(tmp_path, monkeypatch, kind):
+    save_model(tmp_path, kind)
+    valset, model = as_valset(np.random.default_rng(0).integers(3, 6, (30, 12))), NamedModel(str(tmp_path), "any", None)
+    threads, found = torch.get_num_threads(), []
+    monkeypatch.setattr("quadmix.evaluate.threads._LEAST_SHARE", 300)
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            found.append(score_tokens(model, valset, "cpu", "float32"))
+            assert torch.get_num_threads() == count
+    finally:
+        torch.set_num_threads(threads)
+    np.testing.assert_allclose(*found, atol=1e-5)
+
+
+def test_a_pytorch_with_an_unsafe_reader_opens_no_pt_file(tmp_path, monkeypatch):
+    torch.save({}, tmp_path / "set.pt")
+    monkeypatch.setattr(torch, "__version__", type(torch.__version__)("2.9.1+cu128"))
+    with pytest.raises(QuadmixError, match=r"Update it to 2\.10"):
+        load_valset(str(tmp_path / "set.pt"))

@@ -15,7 +15,8 @@ from quadmix.base.progress import log
 from quadmix.config.commands import ScoreConfig
 from quadmix.config.model import command
 from quadmix.errors import QuadmixError
-from quadmix.evaluate.models import describe_model, score_tokens
+from quadmix.evaluate.models import describe_model
+from quadmix.evaluate.threads import score_tokens
 from quadmix.execution.device import pick_device
 from quadmix.io.spreadsheet import to_csv
 from quadmix.io.storage import atomic

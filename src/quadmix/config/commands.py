@@ -263,6 +263,13 @@ class FitConfig(Command, options.Seed, options.Budget, options.Weights, RunTable
     DEFAULTS_FROM: ClassVar = {"tokens": "all the domains' tokens"}
 
 
+class DoctorConfig(Command, options.Device, options.Tokenizer):
+    """Check this machine's device, driver, tokenizer and cache, and print its speed.
+
+    A few steps of training and some scores are compared with plain PyTorch on the CPU.
+    """
+
+
 # By its name on the command line: the command's function in `quadmix`, and its configuration.
 COMMANDS: dict[str, tuple[str, type[Command]]] = {
     "demo": ("demo", DemoConfig),
@@ -278,4 +285,5 @@ COMMANDS: dict[str, tuple[str, type[Command]]] = {
     "score": ("score", ScoreConfig),
     "eval": ("eval", EvalConfig),
     "fit": ("fit", FitConfig),
+    "doctor": ("doctor", DoctorConfig),
 }

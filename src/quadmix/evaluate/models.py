@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from torch import nn
 
 from quadmix.base.messages import reason
-from quadmix.base.progress import log, progress
+from quadmix.base.progress import log
 from quadmix.config import defaults
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.huggingface import OutsideModel
@@ -70,12 +70,15 @@ class Scorer:
 
     def __init__(self, model: NamedModel, device: str, dtype: str) -> None:
         self.model = model
+        self.module: nn.Module
         self.scores: Callable[[ValSet, bool, Callable[[float], None] | None], TokenScores]
         if (llama := _own_llama(Path(model.name), dtype)) is not None:
             self.vocabulary, self.scores = llama.shape.vocabulary, partial(token_scores, llama, device)
+            self.module = llama
         else:
             outside = OutsideModel(model.name, device, dtype)
             self.vocabulary, self.scores = outside.vocabulary, outside.token_scores
+            self.module = outside.model
 
     def __call__(
         self, valset: ValSet, greedy: bool = False, advance: Callable[[float], None] | None = None
@@ -91,13 +94,6 @@ class Scorer:
         if not np.isfinite(scores.losses).all():
             raise QuadmixError(f"{name} gives losses that are not finite. Check that its training did not diverge.")
         return scores
-
-
-def score_tokens(model: NamedModel, valset: ValSet, device: str, dtype: str) -> NDArray[np.float32]:
-    """Nats at each scored token, in the set's order."""
-    scorer = Scorer(model, device, dtype)
-    with progress(f"Scoring {model.name}", int(valset.scored.sum())) as advance:
-        return scorer(_with_start(valset, model.start), advance=advance).losses
 
 
 def model_version(name: str) -> str:
@@ -118,7 +114,7 @@ def _own_llama(folder: Path, dtype: str) -> Llama | None:
     return None
 
 
-def _with_start(valset: ValSet, start: tuple[int, ...]) -> ValSet:
+def prepend_start(valset: ValSet, start: tuple[int, ...]) -> ValSet:
     """With `start` before each document that lacks it. The same tokens are scored, so that models still compare."""
     firsts, lengths = valset.offsets[:-1], np.diff(valset.offsets)
     opening = valset.tokens.take(firsts[:, None] + np.arange(len(start)), mode="clip")

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 from quadmix.evaluate import kernels
@@ -16,7 +15,6 @@ from quadmix.proxy.arithmetic import suits_kernels
 from quadmix.proxy.simd import STEP
 
 _QUERY_BLOCK = {"cpu": 64, "cuda": 1024}
-_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]  # cuDNN plans each new shape
 
 
 class _Block(NamedTuple):
@@ -43,11 +41,10 @@ class TreeAttention:
             return attended
         self.blocks = self.blocks or self._blocks(heads // len(key), query)
         key, value = key.contiguous()[None], value.contiguous()[None]
-        with sdpa_kernel(_BACKENDS):
-            for queries, keys, mask in self.blocks:
-                grouped = query[:, queries].reshape(1, key.shape[1], -1, width)
-                found = scaled_dot_product_attention(grouped, key[:, :, keys], value[:, :, keys], mask, scale=scale)
-                attended[queries] = found.reshape(heads, -1, width).transpose(0, 1)
+        for queries, keys, mask in self.blocks:
+            grouped = query[:, queries].reshape(1, key.shape[1], -1, width)
+            found = scaled_dot_product_attention(grouped, key[:, :, keys], value[:, :, keys], mask, scale=scale)
+            attended[queries] = found.reshape(heads, -1, width).transpose(0, 1)
         return attended
 
     def _blocks(self, group: int, like: Tensor) -> list[_Block]:

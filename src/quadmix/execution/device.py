@@ -3,6 +3,7 @@
 import os
 import re
 import subprocess
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 
@@ -36,16 +37,33 @@ def pick_device(name: str) -> str:
     return "cpu"
 
 
+def describe_gpus() -> str:
+    """The cards that PyTorch sees, its CUDA version and the driver's."""
+    import torch
+
+    cards = Counter(torch.cuda.get_device_name(number) for number in range(torch.cuda.device_count()))
+    driver = _nvidia_smi("--query-gpu=driver_version", "--format=csv,noheader").partition("\n")[0].strip() or "unknown"
+    return ", ".join(
+        [*(f"{n} × {card}" for card, n in cards.items()), f"CUDA {torch.version.cuda}", f"driver {driver}"]
+    )
+
+
 def _has_gpu() -> bool:
     """Whether this process is given an NVIDIA GPU. A broken driver leaves only device files; Windows has none."""
     import torch
 
     if torch.cuda.device_count() or any(os.access(file, os.R_OK) for file in _DEVICE_FILES.glob("nvidia[0-9]*")):
         return True
+    return "GPU 0" in _nvidia_smi("-L")
+
+
+def _nvidia_smi(*arguments: str) -> str:
+    """Its output, or nothing if it is absent or hangs."""
     try:
-        return b"GPU 0" in subprocess.run(["nvidia-smi", "-L"], capture_output=True, timeout=30, check=False).stdout
+        finished = subprocess.run(["nvidia-smi", *arguments], capture_output=True, timeout=30, check=False)
     except (OSError, subprocess.TimeoutExpired):
-        return False
+        return ""
+    return finished.stdout.decode(errors="replace")
 
 
 def _why_unusable() -> str:

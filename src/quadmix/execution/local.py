@@ -84,6 +84,10 @@ class LocalExecutor:
 
         if (device, slot) not in self._processes:
             env = _ONE_THREAD | {"CUDA_VISIBLE_DEVICES": _gpus()[slot] if device == "cuda" else ""}
+            if device == "cuda":  # one tokenizer thread would keep the card waiting
+                env["RAYON_NUM_THREADS"] = os.environ.get("RAYON_NUM_THREADS") or str(
+                    max(1, loky.cpu_count() // self.slots(device))
+                )
             env["LOKY_MAX_MEMORY_LEAK_SIZE"] = "1e18"  # with psutil installed, loky takes a mapped pool for a leak
             self._processes[device, slot] = loky.ProcessPoolExecutor(
                 1, initializer=_exit_with_parent, initargs=(os.getpid(),), env=env

@@ -114,6 +114,6 @@ class BranchEvaluator:
         return time_scoring(partial(self._losses, self.branches.load(device)), valsets, device, items=10)
 
     def _losses(self, outside: "OutsideModel", valset: ValSet) -> Floats:
-        from quadmix.evaluate.models import _with_start
+        from quadmix.evaluate.models import prepend_start
 
-        return document_losses(valset, outside.token_losses(_with_start(valset, self.branches.start)))
+        return document_losses(valset, outside.token_losses(prepend_start(valset, self.branches.start)))

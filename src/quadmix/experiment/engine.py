@@ -22,7 +22,11 @@ from quadmix.trainer.data import check_format
 def make_engine(config: RunConfig, executor: Executor) -> Engine:
     if config.trainer:
         return _trainer_engine(config, executor)
-    device = choose_device(config.device, executor, bool(config.ray))
+    if (device := choose_device(config.device, executor, bool(config.ray))) == "cuda":
+        from quadmix.evaluate.check import compare_with_cpu  # it imports PyTorch
+
+        log.info("Comparing each GPU with the CPU.")
+        list(executor.map_models(compare_with_cpu, [device] * executor.slots(device), device))
     if config.base:
         return Engine(device, branches := open_branches(config, executor, device), BranchEvaluator(branches))
     return Engine(device)

@@ -79,6 +79,7 @@ class LlamaBackend:
     key: tuple[str, ...] = ()
 
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
+        from quadmix.proxy.check import usable_speedups
         from quadmix.proxy.checkpoint import load_optimiser_state, load_start, save_checkpoint
         from quadmix.proxy.train import train
 
@@ -87,13 +88,18 @@ class LlamaBackend:
         pool, end_of_text = data.pool, load_tokenizer(data.tokenizer).end_of_text
         sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
         stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
-        model, losses = train(stream, spec.shape, spec.training, seed, device, start=start, state=state)
+        speedups = usable_speedups(spec.shape, spec.training, spec.tokens, device)
+        model, losses = train(
+            stream, spec.shape, spec.training, seed, device, start=start, state=state, speedups=speedups
+        )
         last, uniform_loss = losses[-1 - len(losses) // 10 :], np.log(spec.shape.vocabulary)
         if not (diverged := bool(not np.isfinite(losses).all() or last.mean() > 2 * uniform_loss)):
             save_checkpoint(model, folder, data.tokenizer, None if spec.training.decay else state)
         return Trained(losses, diverged)
 
     def estimate_seconds(self, spec: ProxySpec, device: str) -> float:
+        from quadmix.proxy.check import usable_speedups
         from quadmix.proxy.train import time_training
 
-        return time_training(spec.shape, spec.training, spec.tokens, device)
+        speedups = usable_speedups(spec.shape, spec.training, spec.tokens, device)
+        return time_training(spec.shape, spec.training, spec.tokens, device, speedups)

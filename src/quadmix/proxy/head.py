@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from quadmix.proxy.arithmetic import product, suits_kernels
 from quadmix.proxy.kernels import softmax_errors
@@ -19,6 +21,8 @@ _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
 _TRAINING_TILE_ROWS = {"cpu": 1024, "cuda": 8192}
 _DENSE_ROWS = {"cpu": 256, "cuda": 2048}  # of whole logits at once; for so few, centring the weights would not pay
 _GATHERED_ROWS = 16_384  # hidden states, before each pass over the vocabulary
+# Not cuDNN, which PyTorch prefers on some cards: it plans each new shape, and batches come in hundreds of shapes.
+_ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class TokenScores(NamedTuple):
@@ -55,12 +59,13 @@ def score_outputs(
             if greedy:
                 likeliest[block] = (logits.argmax(1) == targets[block]).cpu().numpy()
 
-    for part in outputs:
-        waiting.append(part)
-        if not head or sum(len(places) for places, _ in waiting) >= _GATHERED_ROWS:
-            flush()
-        if advance:
-            advance(len(part[0]))
+    with sdpa_kernel(_ATTENTION) if targets.is_cuda else nullcontext():
+        for part in outputs:
+            waiting.append(part)
+            if not head or sum(len(places) for places, _ in waiting) >= _GATHERED_ROWS:
+                flush()
+            if advance:
+                advance(len(part[0]))
     if waiting:
         flush()
     return TokenScores(losses, likeliest if greedy else None)
@@ -70,20 +75,21 @@ def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: T
     """Cross-entropy in nats at each of `hidden`'s rows, over the whole vocabulary."""
     # Centred logits have mean 0, so their exponentials sum to at least 1 without a pass to find the maximum.
     # They are in bits because exp2 runs at twice the speed of exp.
-    hidden, weight = hidden.float(), weight.float()
-    centred = (weight - weight.mean(0)).mul_(math.log2(math.e))
-    bias = weight.new_zeros(len(weight)) if bias is None else bias.float() - bias.float().mean()
+    hidden, mean = hidden.float(), weight.mean(0, dtype=torch.float32)
+    bias = mean.new_zeros(len(weight)) if bias is None else bias.float() - bias.float().mean()
     rows, columns = _SCORING_TILE[hidden.device.type]
-    tiles = list(zip(centred.split(columns), bias.exp().split(columns), strict=True))
-    losses = hidden.new_empty(len(hidden))
-    for block, wanted, out in zip(hidden.split(rows), targets.split(rows), losses.split(rows), strict=True):
-        total = block.new_zeros(len(block))
-        for tile, scale in tiles:
+    totals = hidden.new_zeros(len(hidden))
+    blocks = list(zip(hidden.split(rows), totals.split(rows), strict=True))
+    for part, scale in zip(weight.split(columns), bias.exp().split(columns), strict=True):
+        tile = (part - mean).mul_(math.log2(math.e))  # one at a time, as each thread would hold a copy of the head
+        for block, total in blocks:
             total.addmv_(product(block, tile, recurs=True).exp2_(), scale)
-        out[:] = total.log_() - (block * centred[wanted]).sum(1) * math.log(2) - bias[wanted]
-    for overflowed in torch.nonzero(~losses.isfinite()).flatten().split(256):
-        logits = hidden[overflowed] @ centred.T * math.log(2) + bias
-        losses[overflowed] = torch.nn.functional.cross_entropy(logits, targets[overflowed], reduction="none")
+    losses = totals.log_() - (weight[targets] - mean).mul_(hidden).sum(1) - bias[targets]
+    if len(rest := torch.nonzero(~losses.isfinite()).flatten()):
+        centred = weight - mean
+        for overflowed in rest.split(256):
+            logits = hidden[overflowed] @ centred.T + bias
+            losses[overflowed] = torch.nn.functional.cross_entropy(logits, targets[overflowed], reduction="none")
     return losses
 
 

@@ -61,7 +61,7 @@ def batch_rows(rows: int, context: int, training: Training) -> int:
     return max(1, training.min_batch_tokens // context, min(rows // _STEPS, _MAX_BATCH_TOKENS // context))
 
 
-def _pass_rows(shape: Shape, device: str) -> int:
+def pass_rows(shape: Shape, device: str) -> int:
     tokens = _PASS_TOKENS[device]
     if device == "cuda":
         while tokens * shape.layers * shape.width * _PASS_BYTES > torch.cuda.get_device_properties(0).total_memory:
@@ -96,16 +96,16 @@ def train(
 
 
 def llama_network(model: Llama, speedups: Speedups = ALL_SPEEDUPS) -> Network:
-    rope, pass_rows = model.turns(model.shape.context), _pass_rows(model.shape, "cuda" if model.head.is_cuda else "cpu")
+    rope, full = model.turns(model.shape.context), pass_rows(model.shape, "cuda" if model.head.is_cuda else "cpu")
 
     def body(embedded: Tensor) -> Tensor:
         if suits_fused(model.shape, embedded):
             return fused_forward(model, embedded, rope)
         # Only a long run has full passes on a GPU, and only a long run repays the compiler.
-        compiled = speedups.compiled and embedded.is_cuda and len(embedded) == pass_rows
+        compiled = speedups.compiled and embedded.is_cuda and len(embedded) == full
         return (compiled_body() if compiled else Llama.forward)(model, embedded, rope)
 
-    return Network(model, model.embedding, model.head, body, pass_rows, speedups.graphs)
+    return Network(model, model.embedding, model.head, body, full, speedups.graphs)
 
 
 def train_network(
@@ -169,7 +169,7 @@ def time_training(
             torch.cuda.synchronize()
         times.append(time.perf_counter())
 
-    sample = np.random.default_rng(0).zipf(1.3, (6 * per_step, shape.context + 1)) % shape.vocabulary
+    sample = made_up_rows(shape, 6 * per_step)
     train(
         sample,
         shape,
@@ -180,6 +180,11 @@ def time_training(
         speedups=speedups,
     )
     return float(np.median(np.diff(times))) * rows / per_step
+
+
+def made_up_rows(shape: Shape, rows: int) -> NDArray[np.int64]:
+    """[rows, context + 1], with about as many distinct tokens in a pass as text has."""
+    return np.random.default_rng(0).zipf(1.3, (rows, shape.context + 1)) % shape.vocabulary
 
 
 def add_gradients(

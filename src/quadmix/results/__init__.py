@@ -334,3 +334,15 @@ class FitResult(Result):
     proposals: dict[str, dict[str, float]]  # with `propose`
     notes: list[str]
     files: dict[str, str]  # with `output`
+
+
+class DoctorResult(Result):
+    checks: dict[str, str]  # what each one found
+    device: str
+    at_once: int  # proxies
+    gaps: dict[str, float]  # the largest difference from the CPU in training and in scoring, in nats
+    proxy: str  # the preset that was timed
+    precision: str
+    speedups: dict[str, bool]  # on a GPU: whether `graphs` and `compiled` passed their check
+    training_rate: float  # tokens a second, of one proxy
+    scoring_rate: float

@@ -202,3 +202,9 @@ def _fit(result: results.FitResult) -> Parts:
     from quadmix.results.fit import fit_parts
 
     return fit_parts(result)
+
+
+@_parts.register
+def _doctor(result: results.DoctorResult) -> Parts:
+    yield from (f"{name + ':':<11}{found}" for name, found in result.checks.items())
+    yield "This machine is ready."

@@ -1,10 +1,14 @@
 """The method of Liu et al. 2025: random recipes, LightGBM on their raw parameters, and the mean of the best draws."""
 
+import sys
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from quadmix.base.arrays import Floats
+from quadmix.base.messages import reason
+from quadmix.errors import QuadmixError
 from quadmix.recipe.recipe import Recipe
 from quadmix.search.problem import Measured, Problem, Recommendation, folds
 from quadmix.search.space import Space
@@ -27,6 +31,7 @@ def rounds(proxies: int) -> list[int]:
 
 
 def propose(problem: Problem, measured: Measured, count: int, random: np.random.Generator) -> list[Recipe]:
+    _lightgbm()  # it must fail before the proxies are trained, if at all
     space = problem.space
     return [_recipe(space, row) for row in draw_parameters(count, len(space.domains), len(space.criteria), random)]
 
@@ -52,8 +57,7 @@ def _recipe(space: Space, parameters: Floats) -> Recipe:
 
 
 def _fit(parameters: Floats, losses: Floats) -> Callable[[Floats], Floats]:
-    import lightgbm
-
+    lightgbm = _lightgbm()
     settings = {
         "objective": "regression",
         "learning_rate": 0.03,
@@ -65,4 +69,16 @@ def _fit(parameters: Floats, losses: Floats) -> Callable[[Floats], Floats]:
         "verbosity": -1,
     }
     model = lightgbm.train(settings, lightgbm.Dataset(parameters.reshape(len(losses), -1), losses), 300)
-    return lambda rows: np.asarray(model.predict(rows.reshape(len(rows), -1), num_threads=0))
+    threads = 1 if sys.platform == "darwin" else 0  # there, several crash once PyTorch has loaded its own OpenMP
+    return lambda rows: np.asarray(model.predict(rows.reshape(len(rows), -1), num_threads=threads))
+
+
+def _lightgbm() -> Any:
+    try:
+        import lightgbm
+    except (ImportError, OSError) as error:
+        raise QuadmixError(
+            f"--method paper needs LightGBM, which cannot be loaded ({reason(error)}). It needs OpenMP: "
+            "`brew install libomp` on macOS, or the package libgomp1 on Debian."
+        ) from error
+    return lightgbm

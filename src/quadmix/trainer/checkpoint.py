@@ -74,7 +74,7 @@ def checkpoint_losses(
     """[items] for each set, which may be NaN. A model trained `from_text` has seen its tokenizer's BOS, if any."""
     import torch
 
-    from quadmix.evaluate.models import Scorer, _with_start, describe_model
+    from quadmix.evaluate.models import Scorer, describe_model, prepend_start
 
     if not (folder / CONFIG).is_file() or not any(folder.glob("*.safetensors")):
         raise QuadmixError(f"{folder} holds no checkpoint. Train the proxy again.")
@@ -92,7 +92,7 @@ def checkpoint_losses(
             f"The trainer's model has {scorer.vocabulary:,} tokens, but {tokenizer} has {vocabulary:,}. "
             "Give it the vocabulary in job.json, or give --tokenizer the trainer's own."
         )
-    losses = [document_losses(each, scorer.scores(_with_start(each, start), False, None).losses) for each in valsets]
+    losses = [document_losses(each, scorer.scores(prepend_start(each, start), False, None).losses) for each in valsets]
     if device == "cuda":  # the next command needs this GPU's memory
         del scorer
         gc.collect()

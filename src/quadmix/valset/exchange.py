@@ -82,7 +82,7 @@ def _padding(shape: tuple[int, int], dtype: type[np.generic]) -> NDArray[Any]:
 
 def read_pt(path: Path, name: str) -> ValSet:
     """The rows without their padding, before `fit_to_block`. Rows without a task label go under `name`."""
-    content = _load(path)
+    content = load_tensors(path)
     try:
         valset = _unpad(content, path, name)
         if (saved := content.get("metadata", {}).get(MARK)) is None:
@@ -109,9 +109,13 @@ def read_pt(path: Path, name: str) -> ValSet:
         ) from None
 
 
-def _load(path: Path) -> Any:
+def load_tensors(path: Path) -> Any:
     import torch
 
+    if torch.__version__ < "2.10":  # compared as versions; CVE-2026-24747
+        raise QuadmixError(
+            f"PyTorch {torch.__version__} cannot read {path} safely. Update it to 2.10, or give the set as text."
+        )
     try:
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=zipfile.is_zipfile(path))

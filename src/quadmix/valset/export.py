@@ -17,7 +17,7 @@ from quadmix.io.record import ALL, VALSET
 from quadmix.io.storage import atomic, locked
 from quadmix.valset import store
 from quadmix.valset.bundle import CORE_CATEGORIES
-from quadmix.valset.exchange import strategy_name, write_pt
+from quadmix.valset.exchange import load_tensors, strategy_name, write_pt
 from quadmix.valset.named import FILE_STEMS
 from quadmix.valset.parquet import write_parquet
 from quadmix.valset.valset import ValSet
@@ -78,9 +78,7 @@ def _is_unrecorded_export(path: Path) -> bool:
 
             return store.MARK.encode() in read_metadata(path).metadata
         if path.suffix == ".pt":
-            import torch
-
-            return store.MARK in torch.load(path, weights_only=True, mmap=True)["metadata"]
+            return store.MARK in load_tensors(path)["metadata"]
         return bool(store.read_valset(path).tasks)
     return False
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from torch import Tensor
 
 from quadmix.annotators.models import pretrained
@@ -43,12 +42,12 @@ def load(path: Path, options: ModelOptions) -> Model:
         step = model.generate(tokens, attention_mask=mask, output_logits=True, return_dict_in_generate=True, **one_step)
         return step.logits[0].float().softmax(dim=1)[:, yes].sum(dim=1, keepdim=True)
 
-    def predict(texts: list[str]) -> NDArray[np.float32]:
+    def tokenise(texts: list[str]) -> list[list[int]]:
         # A text that spells out a chat marker must not end the user's turn.
         rows = pretrained.encode(tokenizer, texts, room, add_special_tokens=False, split_special_tokens=True)
-        return pretrained.in_batches(forward, [before + row + after for row in rows], pad, options.device, left=causal)
+        return [before + row + after for row in rows]
 
-    return Model(["yes"], predict)
+    return Model(["yes"], pretrained.predictor(tokenise, forward, pad, options.device, left=causal))
 
 
 def _prompt(tokenizer: Any, causal: bool) -> tuple[list[int], list[int]]:

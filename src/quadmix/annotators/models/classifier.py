@@ -24,6 +24,7 @@ def load(path: Path, options: ModelOptions) -> Model:
     else:
         model = pretrained.load_model("AutoModelForSequenceClassification", path, options)
     config, tokenizer = model.config, pretrained.load_tokenizer(path, options)
+    _end_in_fp32(model, config.num_labels)
     limit = pretrained.token_limit(config, tokenizer, options)
     # A decoder finds its last token by the configuration's padding id. XLNet takes the last position, padded or not.
     pad = None if config.model_type == "xlnet" else getattr(config.get_text_config(), "pad_token_id", None)
@@ -36,8 +37,15 @@ def load(path: Path, options: ModelOptions) -> Model:
 
     return Model(
         [str(config.id2label[index]) for index in range(config.num_labels)],
-        lambda texts: pretrained.in_batches(forward, pretrained.encode(tokenizer, texts, limit), pad, options.device),
+        pretrained.predictor(lambda texts: pretrained.encode(tokenizer, texts, limit), forward, pad, options.device),
     )
+
+
+def _end_in_fp32(model: torch.nn.Module, labels: int) -> None:
+    """bf16 has only 96 values from 2.5 to 4, so scores in it would tie everywhere."""
+    outputs = [each for each in model.modules() if isinstance(each, torch.nn.Linear) and each.out_features == labels]
+    for layer in outputs[-1:]:
+        layer.float().register_forward_pre_hook(lambda _, inputs: (inputs[0].float(),))
 
 
 class _Nvidia(torch.nn.Module):
@@ -63,4 +71,4 @@ def _load_nvidia(path: Path, saved: dict[str, Any], options: ModelOptions) -> _N
     pretrained.check_whole(
         path, model.load_state_dict(load_file(path / "model.safetensors"), strict=False).missing_keys
     )
-    return model.to(options.device, pretrained.DTYPES[options.device]).eval()
+    return model.to(options.device, pretrained.model_dtype(options.device)).eval()

@@ -1,6 +1,7 @@
 """What the transformers models share: loading without pickles or code, and batches of texts of one length."""
 
 from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,15 @@ from quadmix.base.extras import import_transformers
 from quadmix.errors import QuadmixError
 
 FILES = ("*.safetensors", "*.json", "*.txt", "*.model", "*.tiktoken", "*.jinja")
-DTYPES = {"cpu": torch.float32, "cuda": torch.bfloat16}
+_TEXTS_AHEAD = 512  # tokenised while a GPU works on as many others
 _BATCH_TOKENS = {"cpu": 1024, "cuda": 32_768}
 _CHARACTERS_PER_TOKEN = 16  # more than any ordinary text has, so the rest need not be tokenised
+
+
+def model_dtype(device: str) -> torch.dtype:
+    """bf16 on a card that has it. Older ones would emulate it slowly, and fp16 overflows in models such as T5."""
+    native = device == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.bfloat16 if native else torch.float32
 
 
 def check_folder(path: Path) -> None:
@@ -42,7 +49,7 @@ def load_part(auto_class: str, path: Path | str, options: ModelOptions, **argume
 
 
 def load_model(auto_class: str, path: Path, options: ModelOptions) -> Any:
-    weights = {"dtype": DTYPES[options.device], "use_safetensors": True, "output_loading_info": True}
+    weights = {"dtype": model_dtype(options.device), "use_safetensors": True, "output_loading_info": True}
     model, loading = load_part(auto_class, path, options, **weights)
     check_whole(path, loading["missing_keys"])
     return model.to(options.device).eval()
@@ -74,9 +81,29 @@ def encode(tokenizer: Any, texts: list[str], limit: int, **arguments: Any) -> li
     return tokenizer(heads, truncation=True, max_length=limit, return_attention_mask=False, **arguments)["input_ids"]
 
 
+def predictor(
+    tokenise: Callable[[list[str]], list[list[int]]],
+    forward: Callable[[Tensor, Tensor], Tensor],
+    pad: int | None,
+    device: str,
+    left: bool = False,
+) -> Callable[[list[str]], NDArray[np.float32]]:
+    """A function from texts to `forward(tokens, mask)` of each. `left` is the side of the padding."""
+    if device == "cuda":  # cuDNN would plan each new shape of a batch anew; this process is a worker
+        torch.backends.cuda.enable_cudnn_sdp(False)
+
+    def predict(texts: list[str]) -> NDArray[np.float32]:
+        step = _TEXTS_AHEAD if device == "cuda" else len(texts)
+        with ThreadPoolExecutor(1) as ahead:
+            parts = ahead.map(tokenise, [texts[first : first + step] for first in range(0, len(texts), step)])
+            return np.concatenate([_in_batches(forward, rows, pad, device, left) for rows in parts])
+
+    return predict
+
+
 @torch.inference_mode()
-def in_batches(
-    forward: Callable[[Tensor, Tensor], Tensor], rows: list[list[int]], pad: int | None, device: str, left: bool = False
+def _in_batches(
+    forward: Callable[[Tensor, Tensor], Tensor], rows: list[list[int]], pad: int | None, device: str, left: bool
 ) -> NDArray[np.float32]:
     """`forward(tokens, mask)` of every row. Rows of nearly one length go together; with no `pad`, one at a time."""
     order = sorted(range(len(rows)), key=lambda row: -len(rows[row]))
