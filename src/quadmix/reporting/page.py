@@ -15,6 +15,8 @@ from quadmix.results import arms
 PAGE, EVIDENCE = "report.html", "report.json"
 
 _UNSEEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+# A sentence of the summary starts a point of its own, unless it goes on from the one before.
+_NEW_POINT = re.compile(r"(?<=\.) (?=[A-Z\d])(?!(?:Against|Allowing|Before|It|A checkpoint,) )")
 
 
 def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> None:
@@ -27,6 +29,7 @@ def write_page(path: Path, result: dict[str, Any], evidence: dict[str, Any]) -> 
     )
     templates.globals |= {"charts": charts, "arms": arms}
     templates.filters |= {
+        "points": _NEW_POINT.split,
         "size": format_size,
         "count_of": lambda count, noun: f"{count:,} {noun}{'s' * (count != 1)}",
         "percent": _percent,

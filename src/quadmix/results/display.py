@@ -30,11 +30,12 @@ def to_html(result: results.Result) -> str:
     return console.export_html(inline_styles=True, code_format='<pre style="white-space:pre-wrap">{code}</pre>')
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    """The first column is a name; the others are figures."""
+def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], wrap: bool = True) -> Table:
+    """The first column is a name; the others are figures. Without `wrap`, only names break on a narrow terminal."""
     table = Table(title=printable(title), title_justify="left", box=box.SIMPLE_HEAD)
     for number, name in enumerate(header):
-        table.add_column(printable(name), justify="right" if number else "left", overflow="fold")
+        whole = number > 0 and not wrap
+        table.add_column(printable(name), justify="right" if number else "left", overflow="fold", no_wrap=whole)
     for row in rows:
         table.add_row(*map(printable, row))
     return table

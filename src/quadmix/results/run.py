@@ -35,59 +35,63 @@ def _details(result: results.RunResult) -> Parts:
     yield f"Report:  {result.report}"
 
 
-def _interval(entry: dict[str, Any] | None, key: str = "gain", scale: int = 1, form: str = ".3f") -> str:
-    """A paired interval is symmetric, except between arms that were chosen by the same losses."""
-    if not entry:
-        return ""
-    spread = "" if entry["low"] is None else f" ± {scale * (entry['high'] - entry['low']) / 2:{form}}"
+def _plus_minus(entry: dict[str, Any], key: str = "gain", scale: int = 1, form: str = ".3f") -> str:
+    """For a symmetric interval."""
+    spread = "" if entry["low"] is None else f"±{scale * (entry['high'] - entry['low']) / 2:{form}}"
     return f"{scale * entry[key]:+{form}}{spread}"
+
+
+def _with_ends(gain: dict[str, float]) -> tuple[str, str]:
+    return f"{gain['gain']:+.3f}", f"{gain['low']:+.3f} to {gain['high']:+.3f}"
 
 
 def _arms(result: results.RunResult) -> Parts:
     verdict, rung = result.verdict, rungs_of(result)[-1]
     reference, gains = written_arm(verdict)
-    multiples = (verdict.get("token_multiple") or {}).get("arms", {})
-    rows = []
-    for name, arm in verdict.arms.items():
-        gain, stopped = gains.get(name), f" (stopped at {len(arm.seeds)} seeds)" * arm.get("stopped", False)
-        figures = (f"{gain['gain']:+.3f}", f"{gain['low']:+.3f} to {gain['high']:+.3f}") if gain else ("", "")
-        multiple = [multiples[name]["text"]] if name in multiples else []
-        rows.append((name + stopped, f"{arm.loss:.3f}", *figures, *multiple))
-    header = ["Selection", "Loss", f"Above {reference}", "95% interval", *["In random tokens"] * bool(multiples)]
-    yield f"Held-out loss of {model_of(result, rung)}: {verdict.documents:,} items, {rung['seeds']} seeds"
-    yield _table("", header, rows)
+    rows = [
+        (
+            name + f" (stopped at {len(arm.seeds)} seeds)" * arm.get("stopped", False),
+            f"{arm.loss:.3f}",
+            *(_with_ends(gains[name]) if name in gains else ()),
+        )
+        for name, arm in verdict.arms.items()
+    ]
+    yield f"Held-out loss of {model_of(result, rung)}, and how far it is above {reference}'s"
+    header = (f"{verdict.documents:,} items, {rung['seeds']} seeds", "Loss", "Above", "95% interval")
+    yield _table("", header, rows, wrap=False)
+    if multiples := (verdict.get("token_multiple") or {}).get("arms"):
+        texts = [(name, entry["text"]) for name, entry in multiples.items()]
+        yield _table("", ("Selection", "Random tokens for the same loss"), texts)
 
 
 def _ladder(result: results.RunResult) -> Parts:
     if len(rungs := rungs_of(result)) > 1:
-        rivals = [name for name in dict.fromkeys(("random", result.verdict.against)) if name != result.verdict.chosen]
-        rows = [
-            (
-                f"{rung['proxy']}, {format_size(rung['tokens'])} tokens",
-                f"{rung['compute']:.3g}x",
-                *(_interval(rung["comparisons"].get(name)) for name in rivals),
-            )
-            for rung in rungs
-        ]
-        yield f"The gain of {result.verdict.chosen} by size of model"
-        yield _table("", ["Proxy", "Compute", *(f"Over {name}" for name in rivals)], rows)
+        arm, rows = result.verdict.chosen, []
+        rival = result.verdict.against if arm == "random" else "random"
+        for rung in rungs:
+            name = f"{rung['proxy']}, {format_size(rung['tokens'])} tokens"
+            rows.append((name, f"{rung['compute']:.3g}x", *_with_ends(rung["comparisons"][rival])))
+        yield f"The gain of {arm} over {rival}, by size of model"
+        yield _table("", ("Proxy", "Compute", "Gain", "95% interval"), rows, wrap=False)
 
 
 def _effects(result: results.RunResult) -> Parts:
     effects = result.verdict.get("effects") or {}
     general, options = ((effects.get(name) or {}).get("arms", {}) for name in ("general", "options"))
-    columns = {"General text": {arm: _interval(gain) for arm, gain in general.items()}}
+    columns = {"General text": {arm: _plus_minus(gain) for arm, gain in general.items()}}
     for name in ("right", "wrong"):
-        columns[f"{name.title()} option"] = {arm: f"{gains[name]['gain']:+.3f}" for arm, gains in options.items()}
-    columns["Margin"] = {arm: _interval(gains["margin"]) for arm, gains in options.items()}
-    columns["Accuracy, %"] = {arm: _interval(gains["accuracy"], "gain", 100, ".1f") for arm, gains in options.items()}
+        columns[name.title()] = {arm: f"{gains[name]['gain']:+.3f}" for arm, gains in options.items()}
+    columns["Margin"] = {arm: _plus_minus(gains["margin"]) for arm, gains in options.items()}
+    columns["Accuracy"] = {arm: _plus_minus(gains["accuracy"], "gain", 100, ".1f") for arm, gains in options.items()}
     if columns := {name: cells for name, cells in columns.items() if cells}:
-        yield "What else moved: gains over random, with 95% intervals. Above zero is better."
+        yield "What else moved: gains over random in nats, with 95% intervals. Above zero is better."
+        if options:
+            yield "Right and Wrong are the options of held-out questions. Accuracy is in points."
         rows = [(arm, *(cells[arm] for cells in columns.values())) for arm in general or options]
-        yield _table("", ["Selection", *columns], rows)
+        yield _table("", ["Selection", *columns], rows, wrap=False)
     if forgetting := result.get("base", {}).get("forgetting"):
         yield f"Forgetting: the rise in loss on {forgetting['data']}, from {forgetting['untouched']:.3f} untouched"
-        rises = [(arm, _interval(entry, "rise")) for arm, entry in forgetting["arms"].items()]
+        rises = [(arm, _plus_minus(entry, "rise")) for arm, entry in forgetting["arms"].items()]
         yield _table("", ["Selection", "Rise"], rises)
 
 
@@ -134,7 +138,8 @@ def _spans(valset: dict[str, Any]) -> Parts:
 
 def _dry_run(result: results.RunResult) -> Parts:
     plan, valset, cost = result.plan, result.val_set, result.estimate
-    yield f"Output:   {format_size(plan['tokens'])} of {format_size(result.corpus['tokens'])} tokens"
+    about = "an estimated " * result.corpus["estimated"]
+    yield f"Output:   {format_size(plan['tokens'])} of {about}{format_size(result.corpus['tokens'])} tokens"
     yield f"Target:   {valset['name']}, {valset['search_documents']:,} items, {valset['held_out_documents']:,} held out"
     yield from _spans(valset)
     if plan["proxies"]:
