@@ -87,18 +87,19 @@ def _sources(index: CorpusIndex) -> list[dict[str, Any]]:
 def describe(run: PreparedRun) -> dict[str, Any]:
     """The part of the result that is known before any training."""
     checked = [record.name for record in run.protected.records if run.config.decontaminate]
-    index, plan, target = run.runner.index, run.plan, run.target
+    index, engine, plan, target = run.runner.index, run.runner.engine, run.plan, run.target
     proxies = {name: getattr(plan, name).preset for name in ("search_proxy", "verdict_proxy")}
     return ({"base": run.base.describe()} if run.base else {}) | {
         "plan": proxies
         | {
             "method": run.config.method,
-            "device": run.runner.engine.device,
+            "device": engine.trains_on,
             "tokens": plan.tokens,
             "proxies": plan.proxies,
             "proxy_tokens": plan.search_proxy.tokens,
             "pool_share": plan.search_window[1],
             "verdict_seeds": len(plan.verdict_windows),
+            **({"trainer": engine.trainer} if engine.trainer else {}),
         },
         "corpus": {
             "documents": int(index.domain_documents.sum()),
