@@ -136,7 +136,7 @@ def test_a_failing_device_is_named(options, run, monkeypatch, error, message):
 def test_damaged_files_are_made_again_and_leftovers_go(options, run, share):
     whole = contents(run)
     proxy = run / "proxies" / json.loads(whole[Path("result.json")])["verdict"]["arms"]["random"]["proxies"][-1]
-    patterns = ("r*.json", "*.html", "steps/*", "valsets/*", "pools/search/pool.bin", "pools/verdict/*.npy")
+    patterns = ("r*.json", "*.html", "steps/*", "valsets/*", "pools/search/pool.bin", "pools/verdict/pool.*.bin")
     damaged = {path for pattern in patterns for path in run.glob(pattern)} | {*proxy.glob("[lm]*")}
     for path in damaged - {run / "recipe.json"}:
         os.truncate(path, int(share * path.stat().st_size))

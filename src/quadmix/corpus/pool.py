@@ -1,14 +1,15 @@
 """The pool: a uniform sample of the corpus that proxy models train on.
 
 Documents are chosen from the index by a seeded draw, so only their text is read. They are tokenised once, into
-memory-mapped files that all proxies share.
+memory-mapped files that all proxies share. These are written part by part, so memory does not grow with the pool.
 """
 
 import shutil
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,10 +21,11 @@ from quadmix.corpus.scan import tokenize
 from quadmix.corpus.table import DocumentTable
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
-from quadmix.io.storage import atomic, fingerprint, read_json, remove_tree, save_array, sync_folder, write_json
+from quadmix.io.storage import atomic, fingerprint, read_json, remove_tree, sync_folder, write_json
 from quadmix.tokenizer import load_tokenizer
 
-VERSION = 3
+VERSION = 4
+_DERIVED = "derived"
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,11 @@ class Pool:
     offsets: NDArray[np.int64]  # [documents + 1]
     draw: NDArray[np.float64]  # [documents]; those below any threshold are a uniform sample too
     folder: Path
+
+    @property
+    def derived(self) -> Path:
+        """A folder for what is computed from the pool, which goes when the pool is built again."""
+        return self.folder / _DERIVED
 
 
 def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: float, stop: float, seed: int) -> Pool:
@@ -45,35 +52,41 @@ def build_pool(index: CorpusIndex, folder: Path, executor: Executor, *, start: f
             return open_pool(folder)
     manifest.unlink(missing_ok=True)
     sync_folder(folder)
+    for earlier in folder.glob("pool.*.npy"):  # of version 3
+        earlier.unlink()
+    remove_tree(folder / _DERIVED)
     remove_tree(pieces := folder / ".pieces")
 
-    tables = list(executor.map(partial(_sample_part, index, start, stop, seed), range(len(index.parts))))
-    arrays = {name: np.concatenate([getattr(table, name) for table in tables]) for name in _fields(index)}
-    arrays["draw"] = pool_draws(arrays["key"], seed)
-    arrays["offsets"] = np.concatenate([[0], np.cumsum(arrays["tokens"], dtype=np.int64)])
-    for name, array in arrays.items():
-        save_array(folder / f"pool.{name}.npy", array)
-
     # Each job writes a file of its own, because writes to one file from several machines are not safe on NFS.
-    jobs = [(number, table.row, pieces / str(number)) for number, table in enumerate(tables) if len(table)]
-    with (
-        progress("Tokenising the pool", arrays["offsets"][-1]) as advance,
-        atomic(folder / "pool.bin") as path,
-        path.open("wb") as store,
-    ):
-        for (number, _, piece), count in zip(jobs, executor.map(partial(_tokenize_part, index), jobs), strict=True):
-            if count != tables[number].tokens.sum():
-                raise QuadmixError(f"{index.parts[number].path} changed since it was indexed. Run the command again.")
-            with piece.open("rb") as source:
-                shutil.copyfileobj(source, store, 1 << 22)
-            piece.unlink()
-            advance(count)
+    job, parts = partial(_tokenize_part, index, pieces, start, stop, seed), range(len(index.parts))
+    documents = tokens = 0
+    with progress("Tokenising the pool", len(parts)) as advance, ExitStack() as stack:
+
+        def create(name: str) -> Any:
+            return stack.enter_context(stack.enter_context(atomic(folder / name)).open("wb"))
+
+        store = create("pool.bin")
+        files = {name: create(f"pool.{name}.bin") for name in [*_fields(index), "draw", "offsets"]}
+        files["offsets"].write(np.zeros(1, np.int64))
+        for number, arrays in enumerate(executor.map(job, parts)):
+            arrays["offsets"] = tokens + np.cumsum(arrays["tokens"], dtype=np.int64)
+            for name, array in arrays.items():
+                files[name].write(array.tobytes())
+            if len(arrays["key"]):
+                with (pieces / str(number)).open("rb") as source:
+                    shutil.copyfileobj(source, store, 1 << 22)
+                (pieces / str(number)).unlink()
+                documents, tokens = documents + len(arrays["key"]), int(arrays["offsets"][-1])
+            advance(1)
     remove_tree(pieces)
     sync_folder(folder)
     description = {
         "domains": index.domains,
         "criteria": index.criteria,
-        "arrays": list(arrays),
+        "arrays": {
+            name: [array.dtype.name, [documents + (name == "offsets"), *array.shape[1:]]]
+            for name, array in arrays.items()
+        },
         "dtype": load_tokenizer(index.tokenizer).dtype.name,
     }
     write_json(manifest, {"version": VERSION, "key": key, **description})
@@ -87,22 +100,26 @@ def open_pool(folder: Path) -> Pool:
         raise QuadmixError(f"The pool in {folder} was written by a newer quadmix. Upgrade quadmix.")
     try:
         # Copy-on-write maps share their pages between proxies, and Numba and PyTorch take them as plain arrays.
-        arrays = {name: np.asarray(np.load(folder / f"pool.{name}.npy", "c")) for name in manifest["arrays"]}
+        arrays = {
+            name: np.asarray(_mapped(folder / f"pool.{name}.bin", dtype, shape, "c"))
+            for name, (dtype, shape) in manifest["arrays"].items()
+        }
         offsets, draw = arrays.pop("offsets"), arrays.pop("draw")
-        count, dtype = int(offsets[-1]), manifest["dtype"]
-        tokens = np.memmap(folder / "pool.bin", dtype, "r", shape=(count,)) if count else np.empty(0, dtype)
+        tokens = _mapped(folder / "pool.bin", manifest["dtype"], [int(offsets[-1])], "r")
     except (OSError, ValueError, EOFError) as error:
         raise QuadmixError(f"The pool in {folder} is damaged ({error}). Run the command again.") from None
     table = DocumentTable(**arrays, domains=tuple(manifest["domains"]), criteria=tuple(manifest["criteria"]))
     return Pool(table, tokens, offsets, draw, folder)
 
 
-def _sample_part(index: CorpusIndex, start: float, stop: float, seed: int, number: int) -> DocumentTable:
-    table = index.table(number)
-    draw = pool_draws(table.key, seed)
-    chosen = np.flatnonzero((draw >= start) & (draw < stop))
-    arrays = {name: getattr(table, name)[chosen] for name in _fields(index)}
-    return DocumentTable(**arrays, domains=table.domains, criteria=table.criteria)
+def discard_derived(pools: Path) -> None:
+    """Of every pool in the folder `pools`. Windows keeps a file that a worker still maps."""
+    for folder in pools.glob(f"*/{_DERIVED}"):
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _mapped(path: Path, dtype: str, shape: list[int], mode: Any) -> NDArray[Any]:
+    return np.memmap(path, dtype, mode, shape=tuple(shape)) if all(shape) else np.empty(shape, dtype)
 
 
 def _fields(index: CorpusIndex) -> list[str]:
@@ -110,12 +127,21 @@ def _fields(index: CorpusIndex) -> list[str]:
     return ["domain", "scores", "tokens", "key", "row", *["absent"] * bool(index.absent_scores)]
 
 
-def _tokenize_part(index: CorpusIndex, job: tuple[int, NDArray[np.int64], Path]) -> int:
-    number, rows, piece = job
-    count = 0
-    with atomic(piece, durable=False) as path, path.open("wb") as file:
-        for batch in index.read(number, rows, [index.spec.text]):
-            tokens, _ = tokenize(index.texts(batch), index.tokenizer)
-            file.write(tokens.data)
-            count += len(tokens)
-    return count
+def _tokenize_part(
+    index: CorpusIndex, pieces: Path, start: float, stop: float, seed: int, number: int
+) -> dict[str, NDArray[Any]]:
+    """Write the tokens of the part's documents in the window. Returns their fields and draws."""
+    table = index.table(number)
+    draw = pool_draws(table.key, seed)
+    chosen = np.flatnonzero((draw >= start) & (draw < stop))
+    arrays = {name: getattr(table, name)[chosen] for name in _fields(index)} | {"draw": draw[chosen]}
+    if len(chosen):
+        count = 0
+        with atomic(pieces / str(number), durable=False) as path, path.open("wb") as file:
+            for batch in index.read(number, arrays["row"], [index.spec.text]):
+                tokens, _ = tokenize(index.texts(batch), index.tokenizer)
+                file.write(tokens.data)
+                count += len(tokens)
+        if count != arrays["tokens"].sum():
+            raise QuadmixError(f"{index.parts[number].path} changed since it was indexed. Run the command again.")
+    return arrays

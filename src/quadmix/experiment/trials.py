@@ -175,4 +175,4 @@ def _open_window(
     """`stamp` tells a pool from an earlier one in the same folder."""
     pool = open_pool(folder)
     inside = (pool.draw >= window[0]) & (pool.draw < window[1]) & ~is_reserved(pool.table.key, reserved)
-    return pool, inside, Documents.from_table(pool.table, seed).take(inside)
+    return pool, inside, Documents.from_pool(pool, seed, inside)

@@ -7,6 +7,7 @@ sorted once, even if the run is killed between the dataset and the report.
 from dataclasses import dataclass, replace
 from typing import Any
 
+from quadmix.corpus.pool import discard_derived
 from quadmix.dataset.write import write_dataset
 from quadmix.experiment.folder import RECIPE, VERSION
 from quadmix.experiment.prepare import PreparedRun
@@ -25,6 +26,7 @@ class Written:
 
 def write(recipe: Recipe, run: PreparedRun) -> Written:
     index, folder, executor, config = run.runner.index, run.runner.folder, run.runner.executor, run.config
+    discard_derived(folder.path / "pools")  # all proxies are trained
     recipe, draw = replace(recipe, targets=run.protected.records), {"tokens": run.plan.tokens, "seed": config.seed}
 
     def census(selection: Selection | None, dataset_key: str) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 Percentiles are computed once. A recipe then costs one merge, and a sort of only the documents that it can keep.
 """
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -12,7 +13,9 @@ from numba import njit
 from numpy.typing import NDArray
 
 from quadmix.base.arrays import Floats
+from quadmix.corpus.pool import Pool
 from quadmix.corpus.table import DocumentTable
+from quadmix.io.storage import holds_array, locked, save_array
 from quadmix.recipe.budget import SortedRanks, budget_for_shares, fit_budget, fit_shares, threshold_bound
 from quadmix.recipe.equations import expected_copies, merge, tie_breaks
 from quadmix.recipe.recipe import Recipe
@@ -34,11 +37,19 @@ class Documents:
 
     @classmethod
     def from_table(cls, table: DocumentTable, seed: int) -> "Documents":
-        percentiles = np.full(table.scores.shape, np.nan, np.float32 if len(table) < _FLOAT32_DOCUMENTS else np.float64)
-        for n, wide in enumerate(needs_64_bits(table.scores)):
-            keys, present = present_keys(table, n, wide), slice(None) if table.absent is None else ~table.absent[:, n]
-            percentiles[present, n] = doubled_mid_ranks(keys) / (2 * len(keys))
+        percentiles = _percentiles(table, slice(None))
         return cls(percentiles, table.domain, table.tokens, tie_breaks(table.key, seed), table.domains, table.criteria)
+
+    @classmethod
+    def from_pool(cls, pool: Pool, seed: int, chosen: NDArray[np.bool_] | None = None) -> "Documents":
+        """`from_table(pool.table, seed).take(chosen)`, whose percentiles one process saves and all others map."""
+        table, rows = pool.table, slice(None) if chosen is None or chosen.all() else chosen
+        name = "all" if isinstance(rows, slice) else hashlib.sha256(np.packbits(rows)).hexdigest()[:20]
+        with locked(pool.derived, wait=True):
+            if not holds_array(file := pool.derived / f"percentiles-{name}.npy"):
+                save_array(file, _percentiles(table, rows))
+        fields = table.domain[rows], table.tokens[rows], tie_breaks(table.key[rows], seed)
+        return cls(np.asarray(np.load(file, "c")), *fields, table.domains, table.criteria)
 
     def __len__(self) -> int:
         return len(self.domain)
@@ -122,6 +133,18 @@ class Documents:
         position = np.empty(len(self), np.uint32)
         position[order] = np.arange(len(self))
         return position, np.stack([order, self.tokens[order]], axis=1).astype(np.uint32)
+
+
+def _percentiles(table: DocumentTable, rows: NDArray[np.bool_] | slice) -> NDArray[np.floating]:
+    """[rows, criteria], among all of the table's documents."""
+    dtype = np.float32 if len(table) < _FLOAT32_DOCUMENTS else np.float64
+    percentiles = np.empty((len(table.domain[rows]), len(table.criteria)), dtype)
+    for n, wide in enumerate(needs_64_bits(table.scores)):
+        keys, present = present_keys(table, n, wide), slice(None) if table.absent is None else ~table.absent[:, n]
+        column = np.full(len(table), np.nan, dtype)
+        column[present] = doubled_mid_ranks(keys) / (2 * len(keys))
+        percentiles[:, n] = column[rows]
+    return percentiles
 
 
 def _best_keys(
