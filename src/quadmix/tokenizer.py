@@ -30,6 +30,8 @@ Encoded = tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]
 Encoder = Callable[[Any], Encoded]
 Json = dict[str, Any]
 
+SMALL_BATCH = 1 << 16  # characters; for fewer, Python's lists cost less than the millisecond that Awkward's arrays do
+
 _END_OF_TEXT = "<|endoftext|>"
 # Tells apart tokenizers that share a vocabulary but normalise or split text differently.
 _PROBE = "It's 12345 O'CLOCK:  e\u0301 ﬁn,\t你好 🙂\r\n\n    x=f(y); "
@@ -257,8 +259,7 @@ def _encoder(name: str, spec: Json) -> Encoder:
 
     def encode(texts: Any) -> Encoded:
         texts = texts if isinstance(texts, list) else texts.to_list()
-        rows = [row.ids for row in general.encode_batch_fast(texts, add_special_tokens=False)]
-        return np.fromiter(chain.from_iterable(rows), np.uint32), np.cumsum([0, *map(len, rows)])
+        return _flattened([row.ids for row in general.encode_batch_fast(texts, add_special_tokens=False)])
 
     if _gigatoken_covers(spec):
         size = general.get_vocab_size()
@@ -280,12 +281,19 @@ def _fast_encoder(spec: Json) -> Encoder:
     fast = gigatoken.Tokenizer.from_json(orjson.dumps(spec | {"added_tokens": ordinary}))
 
     def encode(texts: Any) -> Encoded:
+        if isinstance(texts, list) and sum(map(len, texts)) <= SMALL_BATCH:
+            return _flattened(fast.encode_batch_list(texts))
         layout = fast.encode_batch(texts).layout
         return layout.content.data, layout.offsets.data
 
     return encode
 
 
+def _flattened(rows: list[list[int]]) -> Encoded:
+    return np.fromiter(chain.from_iterable(rows), np.uint32), np.cumsum([0, *map(len, rows)])
+
+
+@cache  # every batch of every shard asks for the tokenizer
 def _hub_file(repository: str, file: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 

@@ -45,7 +45,7 @@ def test_any_rows_of_any_part_are_read_in_any_order_of_parts(tmp_path, small_par
 def test_a_file_that_cannot_seek_is_read_once_for_all_its_parts(tmp_path, small_parts, monkeypatch):
     index = index_of(save(tmp_path / "a.jsonl.gz", ROWS))
     opened, open_shard = [], batches.open_shard
-    monkeypatch.setattr(batches, "open_shard", lambda shard: (opened.append(shard), open_shard(shard))[1])
+    monkeypatch.setattr(batches, "open_shard", lambda *given: (opened.append(given), open_shard(*given))[1])
     assert rows_of(index) == ROWS
     assert len(index.parts) > 5 and len(opened) == 1
 

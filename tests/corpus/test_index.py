@@ -1,9 +1,10 @@
 import json
 import pickle
 import shutil
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from scipy import stats
 
@@ -18,6 +19,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.io.storage import to_json
 from quadmix.recipe.recipe import Recipe
+from quadmix.selection.in_memory import Documents
 from tests.corpus.samples import documents, domains, field, index_of, rows_of, save
 
 
@@ -197,3 +199,23 @@ def test_outputs_inside_the_corpus_are_not_read_beside_their_original(tmp_path):
     assert describe_corpus(tmp_path).shards == (str(original),)
     original.unlink()
     assert describe_corpus(tmp_path).shards == (str(tmp_path / "annotated" / "part-00000.parquet"),)
+
+
+def test_a_pool_s_saved_percentiles_are_those_of_its_table_and_go_with_it(corpus, tmp_path):
+    for seed in 0, 1:
+        pool = build_pool(index_of(corpus), tmp_path / "pool", LocalExecutor(1), start=0, stop=0.8, seed=seed)
+        for chosen in pool.draw < 1, pool.draw < 0.3, pool.draw < 0.3:
+            ours, plain = Documents.from_pool(pool, 7, chosen), Documents.from_table(pool.table, 7).take(chosen)
+            assert all(map(np.array_equal, astuple(ours), astuple(plain)))
+        files = list(pool.derived.glob("*.npy"))
+        assert len(files) == 2
+    files[0].write_bytes(b"")
+    files[1].write_bytes(b"")
+    assert np.array_equal(Documents.from_pool(pool, 7, chosen).percentiles, plain.percentiles)
+
+
+def test_small_and_large_batches_give_the_same_tokens(tokenizer, monkeypatch):
+    texts = pa.array(["", "<|endoftext|> e\u0301", *(row["text"] for row in documents(20))], pa.large_string())
+    small = scan.tokenize(texts, tokenizer.name)
+    monkeypatch.setattr(scan, "SMALL_BATCH", 0)
+    assert all(map(np.array_equal, small, scan.tokenize(texts, tokenizer.name)))

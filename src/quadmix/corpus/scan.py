@@ -35,7 +35,7 @@ from quadmix.io.tables import columns, schemas
 from quadmix.io.tables.batches import Mark, Request, declared_schema, read_all, seeks
 from quadmix.io.tables.files import SOURCE_COLUMN, Shard
 from quadmix.overlap.matching import load_hashes, overlapping
-from quadmix.tokenizer import load_tokenizer
+from quadmix.tokenizer import SMALL_BATCH, load_tokenizer
 
 VERSION = 5  # part of every key, so files of another version are never opened
 PART_DOCUMENTS = 1 << 18
@@ -93,6 +93,8 @@ def _has_content(path: Path) -> bool:
 
 def tokenize(texts: pa.Array, tokenizer: str) -> tuple[NDArray[np.unsignedinteger], NDArray[np.int64]]:
     """Token ids and offsets of large strings without nulls, which are not copied."""
+    if texts.nbytes <= SMALL_BATCH:
+        return load_tokenizer(tokenizer).encode(texts.to_pylist())
     import awkward as ak  # slow to import, and an indexed corpus needs no tokenising
 
     data, offsets = columns.text_buffers(texts)

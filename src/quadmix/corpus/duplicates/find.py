@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from quadmix.base.progress import progress
 from quadmix.corpus.duplicates import buckets, hashes, partitions
 from quadmix.corpus.duplicates.buckets import LEVELS, POSITION, POSITION_BITS, Integers
-from quadmix.corpus.duplicates.signatures import signature_file
+from quadmix.corpus.duplicates.signatures import holds_signatures, map_signatures, signature_file
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
 from quadmix.io.storage import (
@@ -208,7 +208,8 @@ def _near_changes(work: _Pass, executor: Executor) -> list[Path]:
 
 def sign_corpus(index: "CorpusIndex", executor: Executor) -> None:
     """Read the parts whose signatures the indexing pass did not save."""
-    waiting = [part for part in range(len(index.parts)) if not holds_array(_signature_file(index, part))]
+    sizes = (part.stop - part.start for part in index.parts)
+    waiting = [part for part, rows in enumerate(sizes) if not holds_signatures(_signature_file(index, part), rows)]
     _run(executor, "Finding duplicates: signatures", partial(_save_signatures, index), waiting)
 
 
@@ -223,7 +224,7 @@ def _save_signatures(index: "CorpusIndex", part: int) -> None:
 
 
 def load_signatures(index: "CorpusIndex", part: int) -> hashes.Signatures:
-    return np.asarray(np.load(_signature_file(index, part), "c"))
+    return map_signatures(_signature_file(index, part))
 
 
 def _scatter_bands(work: _Pass, span: int) -> None:
@@ -252,7 +253,8 @@ def _verify_pairs(work: _Pass, span: int) -> None:
     index, copies = work.index, work.copies
     packed = np.sort(partitions.read(work.files("candidates", copies.count * _BAND_PARTITIONS), span, 1).ravel())
     earlier, rows = np.divmod(packed[np.diff(packed, prepend=-1) != 0], 1 << _ROW_BITS)
-    own = np.concatenate([load_signatures(index, part) for part in copies.parts(span)])
+    # Copied one by one, since a map holds its file open and a span may have thousands.
+    own = np.concatenate([load_signatures(index, part).copy() for part in copies.parts(span)])
     similar, ends = np.zeros(len(rows), np.bool_), np.searchsorted(earlier, copies.starts)
     for part in np.flatnonzero(np.diff(ends)).tolist():
         here = slice(ends[part], ends[part + 1])

@@ -1,21 +1,34 @@
 """The cached MinHash signatures: a file for each part, at 128 bytes a document, written as its shard is scanned."""
 
+import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from quadmix.corpus.duplicates.hashes import Signatures
+from quadmix.corpus.duplicates.hashes import PERMUTATIONS, Signatures
 from quadmix.io.storage import fingerprint, save_array
 from quadmix.overlap.matching import RULES
 
 VERSION = 1
+_HEADER_BYTES = 128  # of a .npy file with two axes
 
 
 def signature_file(stem: Path, start: int, stop: int) -> Path:
     """For the rows [start, stop) of the shard whose cached files have this stem."""
     return stem.with_suffix(f".{fingerprint(VERSION, RULES, start, stop)}.npy")
+
+
+def holds_signatures(file: Path, rows: int) -> bool:
+    return file.exists() and file.stat().st_size == _HEADER_BYTES + rows * PERMUTATIONS
+
+
+def map_signatures(file: Path) -> Signatures:
+    """`np.load` takes ten times as long, which tells with thousands of small shards."""
+    with file.open("rb") as stream:
+        data = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_COPY)
+    return np.frombuffer(data, np.uint8, offset=_HEADER_BYTES).reshape(-1, PERMUTATIONS)
 
 
 class SignatureWriter:

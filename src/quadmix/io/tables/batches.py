@@ -107,6 +107,7 @@ def declared_schema(request: Request) -> pa.Schema | None:
     with reading(request.shard.path):
         if declared := schema and schema(_in_own_names(request)):
             check_shape(declared)
+        if declared and (request.shard.text or request.shard.partition):
             return _adapted(request, pa.record_batch([pa.nulls(0, kind) for kind in declared.types], declared)).schema
         return declared
 

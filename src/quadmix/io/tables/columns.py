@@ -1,7 +1,7 @@
 """Arrow columns as people store them: nested, in another letter case, or of a type that differs between shards."""
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
+from functools import lru_cache, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -33,16 +33,28 @@ def is_number(kind: pa.DataType) -> bool:
     return pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_decimal(kind) or kind == pa.bool_()
 
 
-def resolve(fields: Iterable[pa.Field], column: str) -> list[str] | None:
+def resolve(fields: pa.Schema | pa.StructType, column: str) -> list[str] | None:
     """The field names that lead to a dotted `column`. An exact name wins over one in another letter case."""
-    for field in sorted(fields, key=lambda field: not f"{column}.".startswith(f"{field.name}.")):
-        name = field.name.strip().lower()
-        if name == column.lower():
-            return [field.name]
-        nested = column.lower().startswith(f"{name}.") and pa.types.is_struct(field.type)
-        if nested and (rest := resolve(field.type, column[len(name) + 1 :])):
-            return [field.name, *rest]
+    names = fields.names
+    for number, rest in _candidates(tuple(names), column):
+        if rest is None:
+            return [names[number]]
+        if pa.types.is_struct(kind := fields.field(number).type) and (path := resolve(kind, rest)):
+            return [names[number], *path]
     return None
+
+
+@lru_cache(maxsize=1024)  # a corpus asks the same few questions of every batch
+def _candidates(names: tuple[str, ...], column: str) -> list[tuple[int, str | None]]:
+    """The numbers of the fields that `column` may begin with, best first, each with what follows its dot."""
+    found: list[tuple[int, str | None]] = []
+    for number in sorted(range(len(names)), key=lambda number: not f"{column}.".startswith(f"{names[number]}.")):
+        name = names[number].strip().lower()
+        if name == column.lower():
+            found.append((number, None))
+        elif column.lower().startswith(f"{name}."):
+            found.append((number, column[len(name) + 1 :]))
+    return found
 
 
 def leaves(fields: Iterable[pa.Field], prefix: str = "") -> Iterator[tuple[str, pa.DataType]]:

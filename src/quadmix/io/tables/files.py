@@ -132,7 +132,7 @@ def forget_listings(sources: Sequence[str]) -> None:
 def stat(path: str) -> Shard:
     with reading(path, content=False):
         if not is_remote(path):
-            status = Path(path).stat()
+            status = os.stat(path)  # noqa: PTH116 (making a Path takes longer than the call)
             return Shard(path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}")
         system, inner = locate(path)
         info = system.info(inner)
