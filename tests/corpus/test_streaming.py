@@ -18,6 +18,7 @@ from quadmix.corpus.index import index_corpus
 from quadmix.corpus.kept import Keep
 from quadmix.corpus.pool import build_pool
 from quadmix.corpus.sizing import estimate_index
+from quadmix.dataset.costs import corpus_costs
 from quadmix.errors import QuadmixError
 from quadmix.execution import LocalExecutor
 from quadmix.experiment import reading
@@ -184,6 +185,18 @@ def test_a_corpus_is_sized_from_its_first_rows(hub, monkeypatch, kind):
     assert estimate.estimated and estimate.domains == real.domains
     for name in ("domain_tokens", "domain_documents", "text_bytes"):
         assert np.sum(getattr(estimate, name)) == pytest.approx(np.sum(getattr(real, name)), rel=0.1)
+
+
+def test_the_costs_follow_the_copy_and_the_format(hub, monkeypatch):
+    size, shares = publish(hub), {"workers": 2, "pooled": 0.5, "kept": 0.5, "selected": 0.2}
+    estimate = estimate_index(describe(URL), "EleutherAI/pythia-70m")
+    assert corpus_costs(estimate, **shares, format="parquet").download_bytes == 2 * size
+    monkeypatch.setenv("QUADMIX_COPY_LIMIT", "1GB")
+    before = corpus_costs(estimate, **shares, format="parquet")
+    assert before.download_bytes == before.disk_bytes["copy"] == size and before.seconds["index"] > 0
+    after = corpus_costs(index := index_of(URL), **shares, format="megatron")
+    assert after.download_bytes == after.disk_bytes["index"] == after.seconds["index"] == 0
+    assert after.disk_bytes["dataset"] == pytest.approx(0.2 * 2 * index.domain_tokens.sum())
 
 
 def test_a_dry_run_fetches_little_and_a_run_keeps_what_its_pools_need(hub, monkeypatch):
