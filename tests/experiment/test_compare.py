@@ -61,7 +61,7 @@ def planted(tmp_path_factory):
 @pytest.fixture
 def law(monkeypatch, tmp_path):
     monkeypatch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: map(work, jobs))
-    monkeypatch.setattr(guided, "_MOVES_PER_DOMAIN", 20, raising=False)
+    monkeypatch.setattr(guided, "_AVERAGED", 3)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     monkeypatch.setattr(engine, "Engine", lambda device: Engine(device, law, law))
     monkeypatch.chdir(tmp_path)

@@ -31,7 +31,7 @@ def _small_and_in_process():
     threads = torch.get_num_threads()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: (run_model_job(work, job) for job in jobs))
-        patch.setattr(guided, "_MOVES_PER_DOMAIN", 8)
+        patch.setattr(guided, "_AVERAGED", 3)
         patch.setattr(paper, "_DRAWS", 5000)
         patch.setattr(os, "fsync", lambda _: None)
         yield

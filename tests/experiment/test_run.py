@@ -23,7 +23,7 @@ SIZES = {"tokens": "24k", "proxy_tokens": "8k", "proxies": 8, "verdict_seeds": 4
 
 @pytest.fixture(scope="module")
 def options(tmp_path_factory):
-    return write_planted(tmp_path_factory.mktemp("planted")) | SIZES
+    return write_planted(tmp_path_factory.mktemp("planted")) | SIZES | {"max_regression": 10}
 
 
 @pytest.fixture(scope="module")
@@ -111,6 +111,7 @@ def test_a_killed_run_resumes_to_the_same_result_on_any_number_of_workers(finish
 def test_the_papers_method_in_a_reused_folder_takes_nothing_stale(finished, options, tmp_path):
     shutil.copytree(folder_of(finished), tmp_path / "run")
     changes = {"method": "paper", "tokens": "12k", "proxy_tokens": "2k", "proxies": 3, "verdict_seeds": 3}
+    changes["max_regression"] = None
     result = quadmix.run(output=tmp_path / "run", **options | changes)
     assert result["tokens"] == pytest.approx(12_000, rel=0.01)
     assert pq.read_table(result["dataset"]).num_rows == result["documents"]
@@ -151,7 +152,8 @@ def test_a_dry_run_estimates_and_writes_nothing(options, tmp_path):
         ({"task_weight": ["0"]}, "weight above 0"),
         ({"min_share": ["usefull=0.2"]}, "usefull"),
         ({"max_share": ["0.1"]}, "under 100%"),
-        ({"method": "paper", "min_share": ["0.1"]}, "--method guided"),
+        ({"method": "paper", "min_share": ["0.1"], "max_regression": None}, "--method guided"),
+        ({"method": "paper", "max_regression": 0.1}, "--method guided"),
         ({"num_samples_per_task": 1}, "too few"),
         ({"proxies": 1}, ">= 2"),
         ({"proxy": "huge"}, "not a choice for --proxy"),

@@ -20,11 +20,13 @@ from quadmix.experiment import pipeline, write
 from quadmix.experiment.estimate import dry_run
 from quadmix.experiment.folder import RunFolder
 from quadmix.experiment.prepare import prepare
+from quadmix.experiment.search import search
 from quadmix.experiment.trials import Engine
 from quadmix.experiment.verdict import verdict
 from quadmix.io.storage import read_json, write_json
 from quadmix.proxy.backend import Trained
 from quadmix.search import guided
+from quadmix.selection.in_memory import Documents
 
 SIZES = {"tokens": "8k", "proxy_tokens": "1k", "proxies": 4, "verdict_seeds": 3, "quick": True}
 SAVED = SavedCommand([], "")
@@ -61,7 +63,7 @@ class ShareEvaluator:
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: map(work, jobs))
-    monkeypatch.setattr(guided, "_MOVES_PER_DOMAIN", 20)
+    monkeypatch.setattr(guided, "_AVERAGED", 3)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     config = RunConfig(**write_planted(tmp_path, documents=600) | SIZES | {"quality": ["signal"]})
     corpus, engine = describe_corpus(config.corpus, **config.layout()), Engine("cpu", ShareBackend(), ShareEvaluator())
@@ -83,6 +85,34 @@ def test_a_whole_run_and_its_estimate_go_through_the_back_end_and_the_evaluator(
     for path in folder.glob("proxies/*/losses-*"):
         path.unlink()
     assert pipeline.run_stages(run, SAVED) == result and not trainings
+
+
+class NarrowEvaluator(ShareEvaluator):
+    """General text loses 0.4 nats for each one that the target gains."""
+
+    def evaluate(self, checkpoint, valsets, device):
+        losses = zip(valsets, super().evaluate(checkpoint, valsets, device), strict=True)
+        return [3 - 0.4 * each if valset.metadata["name"] == "general text" else each for valset, each in losses]
+
+
+@pytest.mark.parametrize("limit", [None, 10])
+def test_the_search_keeps_general_text_within_the_bound_as_the_proxies_measure_it(run, limit):
+    engine = replace(run.runner.engine, evaluator=NarrowEvaluator())
+    run = replace(run, runner=replace(run.runner, engine=engine), plan=replace(run.plan, proxies=8))
+    searched, space = search(replace(run, config=replace(run.config, max_regression=limit))), run.space
+    useful = np.array(space.domains) == "useful"
+    documents = Documents.from_table(run.runner.pool("all", (0, 1)).table, 0)
+    shares = {
+        name: np.average(useful[documents.domain], weights=documents.expected_copies(recipe) * documents.tokens)
+        for name, recipe in searched.recipes.items()
+    }
+    record = searched.record["max_regression"]
+    assert record["binding"] == (limit is None) != searched.allows(space.recipe(space.plain(1.0 * useful, 1.0)))
+    if limit:
+        assert shares["recommended"] > 0.8
+    else:  # 0.1 nats buy a quarter of the tokens
+        assert record["limit"] == 0.1 and record["general"]["measured"]
+        assert shares["recommended"] > 0.35 and max(shares.values()) < space.natural_shares @ useful + 0.33
 
 
 def test_another_back_end_or_evaluator_does_not_find_the_saved_proxies(run):

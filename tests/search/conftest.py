@@ -37,8 +37,8 @@ class World:
             categories=("x", "x", "y"),
             metadata={},
         )
-        sizes = {"supply": supply, "tokens": self.budget, "vocabulary": VOCABULARY, "max_repeats": 4}
-        unigram = UnigramModel(self.documents, self.store, self.offsets[:-1], self.valset, **sizes)
+        self.sizes = sizes = {"supply": supply, "tokens": self.budget, "vocabulary": VOCABULARY, "max_repeats": 4}
+        unigram = UnigramModel(self.documents, self.store, self.offsets[:-1], [self.valset], **sizes)
         self.problem = Problem(self.space, unigram, self.valset, Objective.parse("documents", None, self.valset))
 
     def shares(self, copies):

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from benchmarks.plain.search import move
 from quadmix.search import guided, paper
 from quadmix.search.problem import Measured
 from quadmix.search.regression import fit_regression
@@ -26,7 +27,7 @@ def test_every_candidate_keeps_to_its_shares_the_limits_and_the_cap(make_world, 
     candidate = world.space.natural()
     for _ in range(30):
         for _ in range(10):
-            candidate = world.space.move(candidate, random, 1.0)
+            candidate = move(world.space, candidate, random, 1.0)
         copies = world.documents.expected_copies(world.space.recipe(candidate))
         np.testing.assert_allclose(world.shares(copies), candidate.shares, atol=0.006)
         assert candidate.shares.sum() == pytest.approx(1) and copies.max() <= 4
@@ -38,7 +39,7 @@ def test_the_count_model_matches_counts_of_real_draws(make_world, seed):
     world, random = make_world(), np.random.default_rng(seed)
     candidate, valset, unigram = world.space.natural(), world.valset, world.problem.unigram
     for _ in range(15 * seed):
-        candidate = world.space.move(candidate, random, 1.0)
+        candidate = move(world.space, candidate, random, 1.0)
     recipe = world.space.recipe(candidate)
     copies, losses = world.documents.select(recipe, world.budget)[1], []
     for _ in range(100):

@@ -23,7 +23,7 @@ def options(planted, tmp_path_factory):
     script = shutil.copy(STAND_IN, folder := tmp_path_factory.mktemp("trainer"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(LocalExecutor, "map_models", lambda _, work, jobs, __: map(work, jobs))
-        patch.setattr(guided, "_MOVES_PER_DOMAIN", 8)
+        patch.setattr(guided, "_AVERAGED", 3)
         patch.setattr(os, "fsync", lambda _: None)
         patch.setenv("CALLS", str(folder))
         yield planted | {"format": "jsonl", "trainer": [sys.executable, "-S", script, "--api-key", "hunter2"]}

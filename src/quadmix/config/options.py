@@ -254,8 +254,13 @@ class ScoredTarget(Targets, TargetScoring, TaskWeight, topic="Target"):
     )
 
 
-class TargetOptions(ScoredTarget, Weights):
-    pass
+class TargetOptions(ScoredTarget, Weights, topic="Search"):
+    max_regression: Annotated[float, Meta(ge=0, le=1e9)] | None = option(
+        None,
+        "How far above a random selection's loss the search may take general text or a category of the target. "
+        f"Default: {defaults.MAX_REGRESSION:g}.",
+        "NATS",
+    )
 
 
 class QuickOption(Options):

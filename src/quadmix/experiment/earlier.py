@@ -57,7 +57,8 @@ class EarlierRun:
         keys = {path.stem.removeprefix("losses-") for proxy in proxies for path in proxy.glob("losses-*.npy")}
         keys -= {valset.fingerprint() for valset in target.strategies.values()}
         files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
-        seen = {text for path in files for text in read_valset(path).with_metadata(tokenizer=config.tokenizer).texts()}
+        sets = [read_valset(path).with_metadata(tokenizer=config.tokenizer) for path in files]
+        seen = {text for valset in sets if valset.metadata["name"] != "general text" for text in valset.texts()}
         searched = list({text for valset in target.strategies.values() for text in valset.texts()})
         if not (seen := seen - set(searched)):
             return target

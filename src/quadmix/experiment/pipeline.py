@@ -37,6 +37,7 @@ def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
 def judge_run(run: PreparedRun, searched: Searched | None) -> Judged:
     sets = effect_sets(run)
     also_scored = [*sets.keep_in(run.runner.folder), *forgetting_sets(run)]
-    judged = verdict(searched.recipes if searched else {}, run, untouched_arm(run), also_scored)
+    recipes, allows = (searched.recipes, searched.allows) if searched else ({}, lambda _: True)
+    judged = verdict(recipes, run, untouched_arm(run), also_scored, allows)
     add_effects(run, sets, judged)
     return judged

@@ -64,8 +64,12 @@ def prepare(
     folder.check(config.config)
     warn_of_other_trainer(engine, folder)
     check_output(folder.path / "dataset", config.format, config.tokenizer)
-    if (config.min_share or config.max_share) and not find_method(config.method).KEEPS_SHARE_LIMITS:
-        raise QuadmixError(f"--method {config.method} cannot keep to --min-share or --max-share. Use --method guided.")
+    limited = config.min_share or config.max_share or config.max_regression is not None
+    if limited and not find_method(config.method).KEEPS_SHARE_LIMITS:
+        raise QuadmixError(
+            f"--method {config.method} cannot keep to --min-share, --max-share or --max-regression. "
+            "Use --method guided."
+        )
     base = None
     if isinstance(engine.backend, Branches):
         base = plan_base(config, engine.backend, engine.device, earlier.result["base"] if earlier else None)

@@ -3,8 +3,10 @@
 The methods in `quadmix.search` do the mathematics. Each of their answers is saved as a step, and read when resuming.
 """
 
+import os
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,8 +14,10 @@ from threadpoolctl import threadpool_limits
 
 from quadmix.base.arrays import Floats
 from quadmix.base.progress import log
+from quadmix.config import defaults
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import VERSION
+from quadmix.experiment.general import is_reserved
 from quadmix.experiment.prepare import PreparedRun
 from quadmix.experiment.trials import RECORD, TOO_MANY_DIVERGED, Trial, have_diverged
 from quadmix.io.storage import fingerprint, read_json
@@ -21,23 +25,25 @@ from quadmix.recipe.recipe import Recipe
 from quadmix.search.agreement import agreement
 from quadmix.search.objective import signal_and_noise, task_losses
 from quadmix.search.problem import Measured, Problem, Recommendation, find_method
+from quadmix.search.surrogate import Surrogate
 from quadmix.search.unigram import UnigramModel
 from quadmix.search.verdict import BEST_MEASURED, RECOMMENDED
 from quadmix.selection.in_memory import Documents
 
-_UNIGRAM_TOKENS = 200_000_000  # of the pool, for the unigram model
+_UNIGRAM_TOKENS, _UNIGRAM_DOCUMENTS = 200_000_000, 400_000  # of the pool at most, for the unigram model
 
 
 @dataclass(frozen=True)
 class Searched:
     recipes: dict[str, Recipe]  # the recommended one, and the best measured one that keeps to the limits
     record: dict[str, Any]  # `search` in the result
+    allows: Callable[[Recipe], bool]  # whether the fit puts another recipe within --max-regression
 
 
 class _Scored(NamedTuple):
     trials: list[Trial]
     repeats: list[Trial]  # repeat i is recipe i again, on a seed of its own
-    losses: list[Floats]  # [trials + repeats, documents] for each loss strategy
+    losses: list[Floats]  # [trials + repeats, documents] for each loss strategy, and then for general text
     diverged: list[str]  # the keys of the proxies that are left out
 
 
@@ -50,7 +56,8 @@ def search(run: PreparedRun) -> Searched:
     recipes = {RECOMMENDED: found.recipe}
     # The saved recipes kept to the limits of their own run, which may not be today's.
     recheck = earlier and (run.config.min_share or run.config.max_share)
-    if allowed := [i for i, trial in enumerate(trials) if not recheck or run.space.allows(trial.recipe)]:
+    allowed = [i for i, trial in enumerate(trials) if not recheck or run.space.allows(trial.recipe)]
+    if allowed := [i for i in allowed if i not in found.over_bound and not run.space.is_random(trials[i].recipe)]:
         recipes[BEST_MEASURED] = trials[min(allowed, key=losses.__getitem__)].recipe
     record = {
         "method": run.config.method,
@@ -61,13 +68,14 @@ def search(run: PreparedRun) -> Searched:
         "repeats": [trial.folder.name for trial in scored.repeats],
         "diverged": (earlier["diverged"] if earlier else []) + scored.diverged,
         "cross_validation": agreement(found.predicted, losses),
+        "max_regression": None,
         **found.notes,
         "signal_and_noise": {
             name: signal_and_noise(valset, target.objective, *np.split(of_set, [len(trials)]))
-            for (name, valset), of_set in zip(target.strategies.items(), scored.losses, strict=True)
+            for (name, valset), of_set in zip(target.strategies.items(), scored.losses, strict=False)
         },
     }
-    return Searched(recipes, record)
+    return Searched(recipes, record, partial(steps.allows, trials))
 
 
 def _score(run: PreparedRun, trials: list[Trial], repeats: list[Trial]) -> _Scored:
@@ -90,7 +98,15 @@ class _Steps:
     def __init__(self, run: PreparedRun) -> None:
         self._run, self._runner, self._method = run, run.runner, find_method(run.config.method)
         self._pool = run.runner.pool("search", run.plan.search_window)
-        self._valsets = [run.runner.folder.keep_valset(valset) for valset in run.target.strategies.values()]
+        self._surrogate: Surrogate | None = None
+        self._limit = defaults.MAX_REGRESSION if run.config.max_regression is None else run.config.max_regression
+        sizes = run.target.scored_tokens, run.plan.search_proxy.shape.context
+        self._general = run.runner.reserve.part(False, *sizes) if self._method.KEEPS_SHARE_LIMITS else None
+        # The proxies of an older run may have trained on the general text, so there the unigram model alone rates it.
+        bound = run.earlier and run.earlier.result["search"].get("max_regression")
+        self._scores_general = not run.earlier or bool(bound and bound["general"] and bound["general"]["measured"])
+        general = [self._general.valset] if self._general and self._scores_general else []
+        self._valsets = list(map(run.runner.folder.keep_valset, [*run.target.strategies.values(), *general]))
 
     def train_rounds(self) -> tuple[list[Trial], list[Trial]]:
         """The trials of a new search, and the repeats of its first few recipes."""
@@ -120,10 +136,23 @@ class _Steps:
             log.info("Fitting %d proxies and choosing a recipe.", len(trials))
             with threadpool_limits(1, "blas"):  # on small matrices, threads cost more than they give
                 found = self._method.recommend(self._problem, self._measured(trials), self._random(trials))
-            return {"recipe": found.recipe.to_json(), "predicted": found.predicted, "notes": found.notes}
+            return vars(found) | {"recipe": found.recipe.to_json()}
 
         saved = self._runner.folder.cached_step(self._key("recommend", trials), compute)
-        return Recommendation(Recipe.from_json(saved["recipe"]), np.array(saved["predicted"], float), saved["notes"])
+        recipe, predicted = Recipe.from_json(saved["recipe"]), np.array(saved["predicted"], float)
+        return Recommendation(recipe, predicted, saved["notes"], tuple(saved["over_bound"]))
+
+    def allows(self, trials: list[Trial], recipe: Recipe) -> bool:
+        """Whether a recipe that has no proxy in the search keeps to --max-regression."""
+
+        def compute() -> bool:
+            with threadpool_limits(1, "blas"):
+                self._surrogate = self._surrogate or Surrogate(self._problem, self._measured(trials))
+                return self._surrogate.allows(recipe)
+
+        if not self._method.KEEPS_SHARE_LIMITS or self._run.space.is_random(recipe):
+            return True
+        return self._runner.folder.cached_step(self._key(fingerprint(recipe.to_json()), trials), compute)
 
     def _propose(self, trials: list[Trial], count: int) -> list[Recipe]:
         def compute() -> list[dict[str, Any]]:
@@ -141,7 +170,12 @@ class _Steps:
     def _measured(self, trials: list[Trial]) -> Measured:
         losses = self._runner.run(trials, "Proxies") if trials else [np.empty((0, 0))]
         kept = np.flatnonzero(~have_diverged(losses))
-        return Measured([trials[i].recipe for i in kept], task_losses(self._run.target.search, losses[0][kept]))
+        general = (
+            losses[-1][kept] @ self._general.weights if trials and self._general and self._scores_general else None
+        )
+        return Measured(
+            [trials[i].recipe for i in kept], task_losses(self._run.target.search, losses[0][kept]), general
+        )
 
     def _random(self, trials: list[Trial]) -> np.random.Generator:
         return np.random.default_rng([self._runner.seed, len(trials)])
@@ -150,20 +184,23 @@ class _Steps:
         config, plan, space, target = self._run.config, self._run.plan, self._run.space, self._run.target
         sizes = (plan.tokens, plan.search_proxy.key, plan.search_window, config.method, config.seed)
         aims = (space.limits, space.max_repeats, target.objective, target.search.fingerprint())
+        bound = self._limit, self._general and self._general.valset.fingerprint()
         measured = [trial.folder.name for trial in trials]
-        return fingerprint(VERSION, step, self._runner.index.fingerprint, sizes, aims, measured)
+        return fingerprint(VERSION, step, self._runner.index.fingerprint, sizes, aims, bound, measured)
 
     @cached_property
     def _problem(self) -> Problem:
         """It counts the pool's tokens, which a resumed search with all its steps saved never needs."""
         pool, proxy, space, target = self._pool, self._run.plan.search_proxy, self._run.space, self._run.target
-        sample = pool.draw < _UNIGRAM_TOKENS / self._runner.index.domain_tokens.sum()
+        index, general = self._runner.index, self._general
+        share = min(_UNIGRAM_TOKENS / index.domain_tokens.sum(), _UNIGRAM_DOCUMENTS / index.domain_documents.sum())
+        sample = (pool.draw < share) & ~is_reserved(pool.table.key, self._runner.reserve.keys)
         documents = Documents.from_table(pool.table, self._runner.proxy_seed(0)).take(sample)
         unigram = UnigramModel(
             documents,
             pool.tokens,
             pool.offsets[:-1][sample],
-            target.search,
+            [target.search, general.valset] if general else [target.search],
             supply=space.supply,
             tokens=proxy.tokens,
             vocabulary=proxy.shape.vocabulary,
@@ -173,4 +210,6 @@ class _Steps:
         limits, missed = space.limits, documents.domain_tokens == 0
         natural = limits.project(space.natural_shares)
         limits = replace(limits, low=np.where(missed, natural, limits.low), high=np.where(missed, natural, limits.high))
-        return Problem(replace(space, limits=limits), unigram, target.search, target.objective)
+        aims = target.search, target.objective, self._limit, general.weights if general else None
+        threads = min(self._runner.executor.workers, os.cpu_count() or 1)  # a cluster has more than this machine
+        return Problem(replace(space, limits=limits), unigram, *aims, threads)

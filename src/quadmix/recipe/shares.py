@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numba import njit
 
 from quadmix.base.arrays import Floats
 from quadmix.errors import QuadmixError
@@ -68,30 +68,45 @@ def read_shares_table(path: Path) -> dict[str, str]:
 
 def step_curve(rate: float, max_repeats: float) -> tuple[float, ...]:
     """The curve that takes all of a domain as many whole times as fit in `rate`, and its best documents once more."""
-    return curve_for_rate(rate, max(float(np.ceil(rate)) - 1, 0.0), 0.0, 0.0, max_repeats)
+    return _curve_for_rate(float(rate), max(float(np.ceil(rate)) - 1, 0.0), 0.0, 0.0, float(max_repeats))
 
 
-@lru_cache(maxsize=4096)
-def curve_for_rate(rate: float, floor: float, boost: float, sharpness: float, cap: float) -> tuple[float, ...]:
-    """λ, ω, η and ε = `floor` that take `rate` times a domain's tokens. `boost` and `sharpness` are from 0 to 1.
+@njit(cache=True, nogil=True)
+def curves_for_rates(rates: Floats, floors: Floats, boosts: Floats, sharpness: Floats, cap: float) -> Floats:
+    """λ, ω, η and ε = `floors`, [domains, 4], that take `rates` times each domain's tokens.
 
-    Rank is uniform over a domain's tokens, so the curve's area is that rate, whatever the documents are.
+    `boosts` and `sharpness` are from 0 to 1. Rank is uniform over a domain's tokens, so a curve's area is that rate,
+    whatever the documents are.
     """
-    if (ranked := rate - floor) < 1e-12:  # nothing, or rounding
+    curves = np.empty((len(rates), 4))
+    for m in range(len(rates)):
+        curves[m] = _curve_for_rate(rates[m], floors[m], boosts[m], sharpness[m], cap)
+    return curves
+
+
+@njit(cache=True, nogil=True)
+def _curve_for_rate(rate: float, floor: float, boost: float, sharpness: float, cap: float) -> tuple[float, ...]:
+    ranked = rate - floor
+    if ranked < 1e-12:  # nothing, or rounding
         return 0.0, 0.0, 0.0, floor
-
-    def shape(push: float) -> tuple[float, float, float]:
-        """λω, η, and the mean copies above ε, with the curve pushed towards its highest."""
-        taper = _TAPER[0] * (_TAPER[1] / _TAPER[0]) ** (sharpness + push * (1 - sharpness))
-        exponent = float(np.log2(cap)) * (boost + push * (1 - boost))
-        return taper, exponent, float(sampling_curve(DEPTHS, taper, 1.0, exponent, floor, cap).mean()) - floor
-
-    taper, exponent, copies = shape(0.0)
+    taper, exponent, copies = _shape(0.0, floor, boost, sharpness, cap)
     if copies < ranked:  # the whole domain is too small at this curve, so it repeats more
         low, high = 0.0, 1.0
         for _ in range(16):
             middle = (low + high) / 2
-            low, high = (middle, high) if shape(middle)[2] < ranked else (low, middle)
-        taper, exponent, copies = shape(high)
+            low, high = (middle, high) if _shape(middle, floor, boost, sharpness, cap)[2] < ranked else (low, middle)
+        taper, exponent, copies = _shape(high, floor, boost, sharpness, cap)
     threshold = ranked / max(copies, ranked)
     return taper / threshold, threshold, exponent, floor
+
+
+@njit(cache=True, nogil=True)
+def _shape(push: float, floor: float, boost: float, sharpness: float, cap: float) -> tuple[float, float, float]:
+    """λω, η, and the mean copies above ε, with the curve pushed towards its highest."""
+    taper = _TAPER[0] * (_TAPER[1] / _TAPER[0]) ** (sharpness + push * (1 - sharpness))
+    exponent = float(np.log2(cap)) * (boost + push * (1 - boost))
+    depths = DEPTHS if exponent else DEPTHS[:1]  # without η the curve is flat
+    area = 0.0
+    for depth in depths:
+        area += float(sampling_curve(depth, taper, 1.0, exponent, floor, cap))
+    return taper, exponent, area / len(depths) - floor

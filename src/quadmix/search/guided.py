@@ -1,25 +1,25 @@
 """The default method: optimise recipes under a unigram model, and correct that model by regression on the proxies.
 
-Each proposal is a local search of 120 moves per domain, at one unigram rating per move.
+A round finds the optimum of all the evidence, and from there the optima of several refits, one per thread. Each costs
+10 to 24 passes over the unigram model's sample.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
-from quadmix.base.arrays import Floats
+from quadmix.base.progress import progress
 from quadmix.recipe.recipe import Recipe
-from quadmix.search.objective import task_sizes
+from quadmix.search.optimise import Goal, Optimum, optimise, within_bounds
 from quadmix.search.problem import Measured, Problem, Recommendation, folds
-from quadmix.search.regression import Regression, features, fit_regression
 from quadmix.search.space import Candidate, Space, average
+from quadmix.search.surrogate import Surrogate
 
 KEEPS_SHARE_LIMITS = True
 
 _AVERAGED = 10  # optima behind the recommendation
-_MOVES_PER_DOMAIN = 120
 
 
 def rounds(proxies: int) -> list[int]:
@@ -29,60 +29,65 @@ def rounds(proxies: int) -> list[int]:
 
 
 def propose(problem: Problem, measured: Measured, count: int, random: np.random.Generator) -> list[Recipe]:
+    surrogate = Surrogate(problem, measured)
     if measured.recipes:
-        data = _RegressionData.gather(problem, measured)
-        candidates = [_optimum(problem, data.resampled_fit(random), random) for _ in range(count)]
+        refits = [partial(surrogate.goal, each) for each in random.spawn(count)]
+        candidates = [optimum.candidate for optimum in _optima(problem, surrogate.goal(), refits)[1:]]
     else:
-        candidates = _opening(problem, count, random)
+        candidates = _opening(problem, surrogate, count, random)
     return [problem.space.recipe(candidate) for candidate in candidates]
 
 
 def recommend(problem: Problem, measured: Measured, random: np.random.Generator) -> Recommendation:
-    """The mean of several fits' optima. What they agree on stays, and what one owes to noise fades."""
-    data = _RegressionData.gather(problem, measured)
-    predicted = np.full(len(measured.recipes), np.nan)
+    """The mean of several refits' optima. What they agree on stays, and what one owes to noise fades."""
+    surrogate, predicted = Surrogate(problem, measured), np.full(len(measured.recipes), np.nan)
     for fitted, unseen in folds(len(predicted)):
-        predicted[unseen] = data.predict(data.fit(fitted), unseen) @ problem.task_weights
-    optima = [_optimum(problem, data.resampled_fit(random), random) for _ in range(_AVERAGED)]
-    slope = data.fit(np.arange(len(predicted))).slope @ problem.task_weights
-    return Recommendation(problem.space.recipe(average(optima)), predicted, {"count_slope": float(slope)})
+        predicted[unseen] = surrogate.predict(surrogate.fit(fitted), unseen) @ problem.task_weights
+    goal = surrogate.goal()
+    whole, *optima = _optima(problem, goal, [partial(surrogate.goal, each) for each in random.spawn(_AVERAGED)])
+    mean = average([optimum.candidate for optimum in optima])
+    chosen = within_bounds(problem, goal, mean)
+
+    regressions = goal.losses(problem, problem.select(chosen)[0])[1:]
+    binding = whole.binding | (goal.losses(problem, problem.select(mean)[0])[1:] > problem.max_regression)
+    bounds = [{"regression": value, "binding": bool(binds)} for value, binds in zip(regressions, binding, strict=True)]
+    shares = np.array([chosen.shares, *(optimum.candidate.shares for optimum in optima)]).T
+    notes = {
+        "count_slope": float(surrogate.fit(np.arange(len(predicted))).slope @ problem.task_weights),
+        "share_ranges": {
+            domain: {"low": row.min(), "high": row.max()}
+            for domain, row in zip(problem.space.domains, shares, strict=True)
+        },
+        "max_regression": {
+            "limit": problem.max_regression,
+            "binding": bool(binding.any()),
+            "general": None if problem.general is None else bounds.pop() | {"measured": measured.general is not None},
+            "categories": dict(zip(problem.categories, bounds, strict=True)),
+        },
+    }
+    over = np.flatnonzero((surrogate.regressions(goal) > problem.max_regression).any(1))
+    return Recommendation(problem.space.recipe(chosen), predicted, notes, tuple(over.tolist()))
 
 
-@dataclass(frozen=True)
-class _RegressionData:
-    unigram: Floats  # [runs, tasks]
-    groups: list[Floats]  # each [runs, features]
-    losses: Floats  # [runs, tasks]
-    task_weights: Floats
-
-    @classmethod
-    def gather(cls, problem: Problem, measured: Measured) -> "_RegressionData":
-        selections = [problem.unigram.select_recipe(recipe) for recipe in measured.recipes]
-        token_losses = np.array([problem.unigram.token_losses(selection) for selection in selections])
-        valset = problem.valset
-        means = (valset.task == np.arange(len(valset.tasks))[:, None]) / task_sizes(valset)[valset.task]
-        groups = [np.array(group) for group in zip(*map(features, selections), strict=True)]
-        return cls(token_losses @ problem.unigram.token_weights(means).T, groups, measured.losses, problem.task_weights)
-
-    def fit(self, runs: NDArray[np.intp]) -> Regression:
-        groups = [group[runs] for group in self.groups]
-        return fit_regression(self.unigram[runs], groups, self.losses[runs], self.task_weights)
-
-    def resampled_fit(self, random: np.random.Generator) -> Regression:
-        runs = len(self.losses)
-        return self.fit(random.permutation(runs)[: min(runs - runs // 4, 300)])
-
-    def predict(self, regression: Regression, runs: NDArray[np.intp]) -> Floats:
-        return regression.predict(self.unigram[runs], [group[runs] for group in self.groups])
+def _optima(problem: Problem, goal: Goal, refits: Sequence[Callable[[], Goal]]) -> list[Optimum]:
+    """The optimum of `goal`, and then of each refit's."""
+    with progress("Optimising recipes", 2 + len(refits)) as advance:
+        first = optimise(problem, goal)
+        advance(2)
+        return [first, *problem.map(lambda refit: optimise(problem, refit(), first), refits, advance)]
 
 
-def _opening(problem: Problem, count: int, random: np.random.Generator) -> list[Candidate]:
+def _opening(problem: Problem, surrogate: Surrogate, count: int, random: np.random.Generator) -> list[Candidate]:
     """The unigram model's optima for some of the tasks, and others that tell mixture, quality and repeats apart."""
-    space, candidates = problem.space, []
+    space, tasks, candidates = problem.space, len(problem.task_weights), []
+    refits = [partial(surrogate.goal, each, random.exponential(size=tasks)) for each in random.spawn((count - 1) // 4)]
+    optima = _optima(problem, surrogate.goal(), refits)
     for number in range(count):
+        optimum = optima[number // 4].candidate
         if number % 4 == 0:
-            emphasis = random.exponential(size=len(problem.task_weights)) ** min(number, 1)
-            candidates.append(optimum := _search(problem, problem.task_weights * emphasis, None, random))
+            candidates.append(optimum)
+        elif number == 2:  # what --max-regression is measured from
+            candidates.append(space.natural())
         elif number % 4 == 2:
             candidates.append(_random_candidate(space, random))
         else:  # each criterion in turn, on a good mixture
@@ -98,40 +103,3 @@ def _random_candidate(space: Space, random: np.random.Generator) -> Candidate:
     shares = np.sqrt(space.natural_shares) * random.exponential(size=domains)
     plain = space.plain(shares, weights / weights.sum(1, keepdims=True), spread=random.random())
     return replace(plain, boost=random.random() * random.random(domains), sharpness=random.random(domains))
-
-
-def _optimum(problem: Problem, regression: Regression, random: np.random.Generator) -> Candidate:
-    weights = problem.task_weights
-    return _search(problem, weights * regression.slope, regression.coefficients @ weights, random)
-
-
-def _search(problem: Problem, slopes: Floats, coefficients: Floats | None, random: np.random.Generator) -> Candidate:
-    """Lower Σ slopes [tasks] × the unigram model's task losses + coefficients · features."""
-    space, unigram, task = problem.space, problem.unigram, problem.valset.task
-    weights = unigram.token_weights(slopes[task] / task_sizes(problem.valset)[task]).astype(np.float32)
-
-    def rate(candidate: Candidate) -> float:
-        selection = unigram.select(candidate.weights, space.curves(candidate))
-        correction = 0.0 if coefficients is None else np.concatenate(features(selection)) @ coefficients
-        return float(weights @ unigram.token_losses(selection)) + float(correction)
-
-    # A filter that helps a little in every domain is hard to reach one domain at a time, so each is also a start.
-    starts = [space.natural(), *(space.plain(space.natural_shares, row) for row in np.eye(len(space.criteria)))]
-    return _local_search(min(starts, key=rate), space, rate, unigram.ranking_noise * max(slopes.sum(), 0.1), random)
-
-
-def _local_search(
-    start: Candidate, space: Space, rate: Callable[[Candidate], float], noise: float, random: np.random.Generator
-) -> Candidate:
-    """Try small changes, bold ones first, and keep each that lowers the rating.
-
-    Ranking a domain anew picks other documents of the sample, which may rate better by chance. So such a change must
-    gain more than `noise`.
-    """
-    best, lowest = start, rate(start)
-    for size in np.geomspace(1.0, 0.2, _MOVES_PER_DOMAIN * len(space.domains)):
-        candidate = space.move(best, random, size)
-        margin = noise if candidate.shares is best.shares else noise / 20
-        if (rating := rate(candidate)) < lowest - margin:
-            best, lowest = candidate, rating
-    return best

@@ -30,6 +30,14 @@ def features(selection: SelectionStats) -> tuple[Floats, Floats, Floats]:
     return np.sqrt(np.maximum(selection.shares, 0)), overall, selection.quality.ravel()
 
 
+def feature_slopes(selection: SelectionStats, coefficients: Floats) -> tuple[Floats, Floats, float]:
+    """The derivatives of `coefficients` · features by the selection's shares, its quality and its repeated share."""
+    domains, criteria = selection.quality.shape
+    roots, linear, square, repeats, own = np.split(coefficients, np.cumsum([domains, criteria, criteria, 1]))
+    by_quality = linear + 2 * square * selection.quality.sum(0) + own.reshape(domains, criteria)
+    return roots / (2 * np.sqrt(np.maximum(selection.shares, 1e-9))), by_quality, float(repeats[0]) / 2
+
+
 @dataclass(frozen=True)
 class Regression:
     intercept: Floats  # [tasks]

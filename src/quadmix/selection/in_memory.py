@@ -66,7 +66,7 @@ class Documents:
     def ranks(self, weights: Floats) -> Floats:
         """The share of its domain's tokens in documents at least as good, for each document."""
         weights = np.broadcast_to(weights, (len(self.domains), len(self.criteria))).astype(np.float64, order="C")
-        documents, sorted_ranks = self._rank(weights, np.ones(len(self.domains)))
+        documents, sorted_ranks = self.rank_to(weights, np.ones(len(self.domains)))
         ranks = np.empty(len(self))
         ranks[documents] = sorted_ranks.ranks
         return ranks
@@ -76,7 +76,7 @@ class Documents:
         recipe = recipe.match(self.domains, self.criteria)
         if recipe.shares is not None:
             return self.select(recipe, budget_for_shares(recipe, self.domain_tokens, None))[1]
-        return self._copies(recipe, *self._rank(recipe.weights, recipe.threshold))
+        return self._copies(recipe, *self.rank_to(recipe.weights, recipe.threshold))
 
     def fit_budget(self, recipe: Recipe, tokens: int) -> Recipe:
         return self._fit(recipe, tokens)[0]
@@ -95,12 +95,12 @@ class Documents:
     def _fit(self, recipe: Recipe, tokens: int) -> tuple[Recipe, NDArray[np.uint32], SortedRanks]:
         recipe = recipe.match(self.domains, self.criteria)
         if recipe.shares is not None:
-            return fit_shares(recipe, self.domain_tokens, tokens), *self._rank(recipe.weights, np.sign(recipe.shares))
+            return fit_shares(recipe, self.domain_tokens, tokens), *self.rank_to(recipe.weights, np.sign(recipe.shares))
         depth = threshold_bound(recipe, tokens, self.domain_tokens, self._longest)
-        documents, sorted_ranks = self._rank(recipe.weights, depth)
+        documents, sorted_ranks = self.rank_to(recipe.weights, depth)
         return fit_budget(recipe, tokens, sorted_ranks), documents, sorted_ranks
 
-    def _rank(self, weights: Floats, depth: Floats) -> tuple[NDArray[np.uint32], SortedRanks]:
+    def rank_to(self, weights: Floats, depth: Floats) -> tuple[NDArray[np.uint32], SortedRanks]:
         """Documents by domain, best first, down to rank `depth` [domains] at least, with their ranks."""
         position, by_position = self._tie_order
         quality = merge(self.percentiles, self.domain, weights, self.tie_break)
