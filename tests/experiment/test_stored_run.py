@@ -14,7 +14,6 @@ from quadmix.experiment.earlier import EarlierRun
 from quadmix.experiment.folder import RunFolder
 from quadmix.recipe.recipe import load_recipe
 
-
 each_version = pytest.mark.parametrize("run", [1, 2], indirect=True)
 
 

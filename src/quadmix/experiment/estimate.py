@@ -5,9 +5,13 @@ must be measured, depend on the losses, so the estimate takes a typical run's.
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
 
 from quadmix.dataset.costs import corpus_costs
+from quadmix.experiment.effects import planned
 from quadmix.experiment.ladder import ALSO_SCORED_SEEDS
 from quadmix.experiment.prepare import PreparedRun
 from quadmix.experiment.report import describe
@@ -21,56 +25,46 @@ from quadmix.search.verdict import controls, early_looks
 from quadmix.valset.valset import ValSet
 
 _KEPT_OF_VERDICT = 2  # checkpoints
+_USUAL_MULTIPLES = (2, 0.5)  # one where the arms are ahead of random, and both where one is not
+_CHOOSING = 7.5e-9  # seconds of the search's own arithmetic, for each proxy and token of its pool
+_CHOOSING_PROXIES, _CHOOSING_TOKENS = 26, 200e6  # what the last fits cost, in proxies; the most tokens that it reads
+
+
+class _Stage(NamedTuple):
+    name: str
+    batches: list[int]  # of proxies; each starts when the one before has ended
+    seconds: float  # for one proxy
+    trains: bool = True
 
 
 def dry_run(run: PreparedRun) -> RunResult:
     plan, index, executor, engine = run.plan, run.runner.index, run.runner.executor, run.runner.engine
-    slots, seconds, trainings = executor.slots(engine.device), dict[str, float](), 0
-
-    def timed(spec: ProxySpec, *valsets: list[ValSet]) -> list[float]:
-        return next(executor.map_models(partial(_trial_seconds, engine), [(spec, valsets)], engine.device))
-
-    def add(stage: str, batches: list[int], each: float) -> None:
-        """A batch starts when the one before has ended."""
-        seconds[stage] = seconds.get(stage, 0) + each * sum(math.ceil(count / slots) for count in batches)
-
-    searched = find_method(run.config.method).rounds(plan.proxies) if plan.proxies else []
-    if searched:
-        searched[0] += plan.repeats
-        add("search", searched, sum(timed(plan.search_proxy, list(run.target.strategies.values()))))
-    for number, rung in enumerate(plan.rungs):
-        training, scoring = timed(rung.proxy, [run.target.held_out])
-        add("verdict", batches := _verdict_batches(run, number), training + scoring)
-        trainings += sum(batches)
-    if run.base:
-        add("untouched base", [1], scoring)
-        if run.base.learning_rate is None:  # a probe takes one to three pairs of proxies
-            add("learning rate", [2, 2], training + scoring / 2)
-            trainings += 4
-        if run.base.data:
-            add("forgetting", [ALSO_SCORED_SEEDS * sum(batches) // len(rung.windows)], scoring / 2)
-    for multiple in (each for each in plan.multiples if each in (0.5, 2)):
-        add("token multiple", [curve_seeds(multiple)], multiple * training + scoring)
-        trainings += curve_seeds(multiple)
-
+    slots, tokens, effects = executor.slots(engine.device), int(index.domain_tokens.sum()), planned(run)
+    stages = [*_search_stages(run, effects[:1]), *_verdict_stages(run, effects)]
     pooled = plan.search_window[1] + sum(stop - start for start, stop in {rung.span for rung in plan.rungs})
-    shares = {"pooled": pooled, "kept": plan.pooled_share, "selected": plan.tokens / int(index.domain_tokens.sum())}
+    shares = {"pooled": pooled, "kept": plan.pooled_share, "selected": plan.tokens / tokens}
     costs = corpus_costs(index, workers=executor.workers, format=run.config.format, **shares)
-    seconds |= {stage: each for stage, each in costs.seconds.items() if each and (searched or stage != "write")}
-    kept = sum(searched) * plan.search_proxy.shape.parameters + _KEPT_OF_VERDICT * plan.verdict_proxy.shape.parameters
-    disk = (
-        costs.disk_bytes
-        | {"proxies": 0 if engine.trainer or run.base else 4 * kept}
-        | ({} if searched else {"dataset": 0})
-    )
-    stages = {stage: None if math.isnan(each) else round(each) for stage, each in seconds.items()}
+    seconds = dict(costs.seconds)
+    for stage in stages:
+        rounds = sum(math.ceil(count / slots) for count in stage.batches)
+        seconds[stage.name] = seconds.get(stage.name, 0) + rounds * stage.seconds
+    kept = (plan.proxies + plan.repeats) * plan.search_proxy.shape.parameters
+    kept += _KEPT_OF_VERDICT * plan.verdict_proxy.shape.parameters
+    disk = costs.disk_bytes | {"proxies": 0 if engine.trainer or run.base else 4 * kept}
+    if plan.proxies:
+        read = min(plan.search_window[1] * tokens, _CHOOSING_TOKENS)
+        seconds["search"] += _CHOOSING * (plan.proxies + _CHOOSING_PROXIES) * read * (run.config.method == "guided")
+    else:
+        del seconds["write"], disk["dataset"]
+    known = {name: None if math.isnan(each) else round(each) for name, each in seconds.items() if each}
+    rungs = [
+        {"proxy": each.proxy.preset, "tokens": each.proxy.tokens, "seeds": len(each.windows)} for each in plan.rungs
+    ]
     estimate = {
-        "seconds": None if None in stages.values() else round(sum(seconds.values())),
-        "stages": stages,
-        "trainings": sum(searched) + trainings,
-        "rungs": [
-            {"proxy": rung.proxy.preset, "tokens": rung.proxy.tokens, "seeds": len(rung.windows)} for rung in plan.rungs
-        ],
+        "seconds": None if None in known.values() else round(sum(seconds.values())),
+        "stages": known,
+        "trainings": sum(sum(stage.batches) for stage in stages if stage.trains),
+        "rungs": rungs,
         "at_once": slots,
         "disk_bytes": {name: round(size) for name, size in disk.items() if size},
         "download_bytes": costs.download_bytes,
@@ -78,23 +72,51 @@ def dry_run(run: PreparedRun) -> RunResult:
     return RunResult(describe(run), estimate=estimate)
 
 
-def _verdict_batches(run: PreparedRun, number: int) -> list[int]:
-    """The proxies that a rung trains before each look. Half of the arms that may stop do so at each."""
+def _search_stages(run: PreparedRun, general: list[ValSet]) -> Iterator[_Stage]:
+    if run.plan.proxies:
+        rounds = find_method(run.config.method).rounds(run.plan.proxies)
+        rounds[0] += run.plan.repeats
+        valsets = [*run.target.strategies.values(), *general * (run.config.method == "guided")]
+        yield _Stage("search", rounds, sum(_timed(run, run.plan.search_proxy, valsets)))
+
+
+def _verdict_stages(run: PreparedRun, effects: list[ValSet]) -> Iterator[_Stage]:
+    for number, rung in enumerate(run.plan.rungs):
+        further = effects if rung is run.plan.rungs[-1] else []
+        training, scoring, also = _timed(run, rung.proxy, [run.target.held_out], further)
+        batches = [(after - before) * arms for before, after, arms in _looks(run, number)]
+        yield _Stage("verdict", batches, training + scoring)
+    first_seeds = [max(0, min(after, ALSO_SCORED_SEEDS) - before) * arms for before, after, arms in _looks(run, number)]
+    yield _Stage("other effects", first_seeds, also, trains=False)
+    for multiple in (each for each in run.plan.multiples if each in _USUAL_MULTIPLES):
+        yield _Stage("token multiple", [curve_seeds(multiple)], multiple * training + scoring)
+    if run.base:
+        yield _Stage("untouched base", [1], scoring, trains=False)
+        if run.base.learning_rate is None:  # a probe takes one to three pairs of proxies
+            yield _Stage("learning rate", [2, 2], training + scoring / 2)
+        if run.base.data:
+            yield _Stage("forgetting", first_seeds, scoring / 2, trains=False)
+
+
+def _looks(run: PreparedRun, number: int) -> Iterator[tuple[int, int, int]]:
+    """A rung's seeds before and after each look, and the arms that take them. Half of those that may stop do so."""
     searches, seeds = bool(run.plan.proxies), len(run.plan.rungs[number].windows)
-    certain = (
-        len({fingerprint(arm.recipe.to_json()) for arm in run.given.values()}) + 1 + searches
-    )  # with random and the recommendation
-    others = len(controls(run.space)) - 1 + searches * (len(run.space.criteria) + 1)
-    others, strongest = min(others, 1) if number else others, min(others, searches)
-    batches, done = [], 0
-    for look, count in enumerate([*early_looks(seeds) * bool(others), seeds]):
-        batches.append((count - done) * (certain + strongest + round((others - strongest) / 2**look)))
-        done = count
-    return batches
+    given = len({fingerprint(arm.recipe.to_json()) for arm in run.given.values()})
+    stoppable = len(controls(run.space)) - 1 + searches * (len(run.space.criteria) + 1)
+    stoppable = min(stoppable, 1) if number else stoppable
+    strongest = min(stoppable, searches)
+    certain = given + 1 + searches + strongest  # with random and the recommendation
+    for look, (before, after) in enumerate(pairwise([0, *early_looks(seeds) * bool(stoppable), seeds])):
+        yield before, after, certain + round((stoppable - strongest) / 2**look)
+
+
+def _timed(run: PreparedRun, spec: ProxySpec, *groups: list[ValSet]) -> list[float]:
+    """A worker's seconds to train the proxy, and to score it on each group of sets."""
+    engine = run.runner.engine
+    return next(run.runner.executor.map_models(partial(_trial_seconds, engine), [(spec, groups)], engine.device))
 
 
 def _trial_seconds(engine: Engine, job: tuple[ProxySpec, tuple[list[ValSet], ...]]) -> list[float]:
-    """To train the proxy, and to score it on each list of sets."""
     spec, groups = job
-    scoring = [engine.evaluator.estimate_seconds(spec, valsets, engine.device) for valsets in groups]
+    scoring = [engine.evaluator.estimate_seconds(spec, sets, engine.device) if sets else 0.0 for sets in groups]
     return [engine.backend.estimate_seconds(spec, engine.device), *scoring]

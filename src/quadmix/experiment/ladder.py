@@ -1,6 +1,7 @@
 """Training for the verdict: the arms of one rung, a few seeds at a time, and random data at other token counts.
 
 A rung costs a proxy for each arm and seed, less the arms that stop early. Identical recipes share their proxies.
+Once a batch is scored, only each arm's first checkpoint stays.
 """
 
 from collections import Counter
@@ -54,7 +55,7 @@ class Ladder:
             if not len(lost := np.concatenate(list(failed.values()))):
                 return TrainedRung(rung, arms, trials, indices, dict(diverged))
             diverged.update(name for name, own in failed.items() for _ in own)
-            discard_checkpoints(own[i] for own in trials.values() for i in lost if i < len(own))
+            discard_checkpoints(own[0] for own in trials.values() if 0 in lost)
             attempts[lost] += 1
         raise QuadmixError(TOO_MANY_DIVERGED)
 
@@ -73,6 +74,7 @@ class Ladder:
                 trials[name] = [runner.trial(recipes[name], i, rung.proxy, pool, at, on) for i, at, on in each]
             description = f"Verdict, {rung.proxy.preset}, {count} of {seeds} seeds"
             found = runner.run([trial for name in running for trial in trials[name]], description)[0]
+            discard_checkpoints(trial for name in running for trial in trials[name][1:])
             losses |= zip(running, found.reshape(len(running), count, -1), strict=True)
             fixed = {name: np.tile(row, (seeds, 1)) for name, row in self.untrained.items()}
             arms = ArmLosses(losses | fixed, weights, sample, seeds, self.named, self.stoppable)

@@ -71,12 +71,11 @@ def verdict(
     rungs, chosen, names = list[TrainedRung](), named[0], list(recipes)
     for number, _ in enumerate(run.plan.rungs):
         is_last = number == len(run.plan.rungs) - 1
-        rungs.append(
-            top := ladder.train(number, {name: recipes[name] for name in names}, also_scored if is_last else ())
-        )
+        top = ladder.train(number, {name: recipes[name] for name in names}, also_scored if is_last else ())
+        rungs.append(top)
         chosen = choose(top.arms, chosen, barred) if searched else min(named, key=top.arms.loss)
         if not is_last:
-            discard_checkpoints(trial for trials in top.trials.values() for trial in trials)
+            discard_checkpoints(trials[0] for trials in top.trials.values())
             names = arms_going_up(top.arms, [named[0], chosen, *given])
             # What was chosen on a smaller proxy is the rival to beat, so it takes every seed.
             ladder = Ladder(run, named, ladder.stoppable - {chosen}, untrained)
@@ -121,13 +120,12 @@ def _record(run: PreparedRun, rungs: list[TrainedRung], chosen: str) -> dict[str
         record["summary"] = order + record["summary"]
     else:
         record = decide(top, chosen, size, all_baselines=top.baselines == rungs[0].arms.baselines)
+    means_only = run.runner.engine.trainer and any(are_task_means(held_out, arm) for arm in top.losses.values())
     record["rungs"] = [_rung_record(run, rung, chosen) for rung in rungs]
     return record | {
         **{key: record["rungs"][-1][key] for key in ("arms", "unseen_share", "diverged")},
         "documents": len(held_out),
-        "covers_items": not (
-            run.runner.engine.trainer and any(are_task_means(held_out, arm) for arm in top.losses.values())
-        ),
+        "covers_items": not means_only,
         "trend": trend(rungs[0].arms, top, top.named[0] if chosen == RANDOM else chosen) if rungs[1:] else None,
         "pairs": {a: {b: asdict(top.pair(a, b)) for b in top.losses if b != a} for a in top.losses},
     }
@@ -181,15 +179,18 @@ def _summary(record: dict[str, Any], run: PreparedRun, top: TrainedRung, barred:
         before, after = (-gain if chosen == RANDOM else gain for gain in gains)
         text += f" The gain of {arm} over random {TRENDS[record['trend']]}: {before:+.3f} nats, then {after:+.3f} with"
         text += f" {rungs[-1]['compute']:.3g} times the compute."
-    text += TASK_MEANS_NOTE * (not record["covers_items"])
-    if top.rung.proxy.training.prior and not run.runner.engine.trainer:
-        text += " That is weak evidence: so small a proxy learns little more than word frequencies."
-    elif run.config.quick and run.base:
-        return text + " That is a first look, with short branches. Before a large run, drop --quick."
-    elif run.config.quick and not rungs[1:]:
-        text += " That is a first look, with one small size of proxy."
+    return text + TASK_MEANS_NOTE * (not record["covers_items"]) + _caveat(run)
+
+
+def _caveat(run: PreparedRun) -> str:
+    """For a verdict whose largest proxy is too small to stand for the user's model."""
+    remedy = "add a larger --verdict-proxy" + " or drop --quick" * run.config.quick
+    if run.base:
+        return " That is a first look, with short branches. Before a large run, drop --quick." * run.config.quick
+    if run.plan.verdict_proxy.training.prior and not run.runner.engine.trainer:
+        doubt = "weak evidence: so small a proxy learns little more than word frequencies"
+    elif run.config.quick and len(run.plan.rungs) == 1:
+        doubt = "a first look, with one small size of proxy"
     else:
-        return text
-    return (
-        text + " Before a large run, add a larger --verdict-proxy" + (" or drop --quick." if run.config.quick else ".")
-    )
+        return ""
+    return f" That is {doubt}. Before a large run, {remedy}."
