@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 from pathlib import Path
+from typing import Any
 
 from quadmix.api.corpus import open_corpus
 from quadmix.config.commands import CompareConfig, RunConfig
@@ -35,12 +36,14 @@ def compare(config: CompareConfig) -> CompareResult:
         corpus, recipes, dedup = describe_for(recipes, config, config.given, folder.path, config.quick)
         given = {name: replace(given[name], recipe=recipe) for name, recipe in zip(given, recipes, strict=True)}
         shared = {entry.name: getattr(config, entry.name) for entry in fields(RunConfig) if hasattr(config, entry.name)}
-        settings = RunConfig(**shared | (found := {"tokenizer": tokenizer, "dedup": dedup}))
+        found: dict[str, Any] = {"tokenizer": tokenizer, "dedup": dedup}
+        settings = RunConfig(**shared | found)
         with open_corpus(corpus, settings) as (corpus, executor):
             engine = make_engine(settings, executor)
             prepared = prepare(corpus, settings, folder, executor, engine, compared=given)
             if config.dry_run:
                 return CompareResult(dry_run(prepared))
-            changes = {"device": engine.trains_on, "recipe": {name: arm.source for name, arm in given.items()}}
+            changes: dict[str, Any] = {"recipe": {name: arm.source for name, arm in given.items()}}
+            changes["device"] = engine.trains_on
             line, yaml = command_line("compare", config, **changes), to_yaml("compare", config, **changes | found)
             return CompareResult(compare_stages(prepared, SavedCommand([line], yaml)))

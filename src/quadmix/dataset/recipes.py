@@ -5,6 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from quadmix.config.options import CorpusOptions
 from quadmix.corpus.describe import describe_corpus
 from quadmix.corpus.index import CorpusIndex
@@ -69,9 +71,8 @@ def _joined(recipes: Sequence[Recipe]) -> Recipe:
         columns = _merged(columns, {**recipe.columns, "quality": quality, **dedup}, "columns")
         for name, weight in zip(recipe.criteria, recipe.weights.sum(axis=0), strict=True):
             weights[name] = weights.get(name, 0) + weight
-    curves: dict[str, Any] = dict.fromkeys(("steepness", "threshold", "boost", "floor"), 0)
-    stand_in = {"domains": ("",), "criteria": tuple(weights), "weights": list(weights.values()), "shares": None}
-    return replace(recipes[0], columns=columns, **stand_in | curves)
+    zero = np.zeros(1)
+    return Recipe(("",), tuple(weights), np.array([*weights.values()]), zero, zero, zero, zero, columns=columns)
 
 
 def _merged(first: Any, second: Any, key: str) -> Any:

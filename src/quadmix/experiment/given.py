@@ -126,7 +126,7 @@ def own_budget(given: Mapping[str, GivenArm], index: CorpusIndex) -> int:
         with _naming(arm):
             recipe, tokens = with_budget(arm.recipe, index, None)
             recipe = match_corpus(recipe, index, None)
-        sizes.append(tokens or round([recipe.rate(m) for m in range(len(index.domains))] @ index.domain_tokens))
+        sizes.append(tokens or round(sum(recipe.rate(m) * size for m, size in enumerate(index.domain_tokens.tolist()))))
     return max(min(sizes), 1)
 
 

@@ -5,7 +5,7 @@ Once a batch is scored, only each arm's first checkpoint stays.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class TrainedRung:
 class Ladder:
     run: PreparedRun
     named: Sequence[str]  # the arms that can claim a win
-    stoppable: Collection[str]
+    stoppable: set[str]
     untrained: Mapping[str, Floats]  # [documents]
 
     def train(self, number: int, recipes: Mapping[str, Recipe], also_scored: Sequence[Path] = ()) -> TrainedRung:

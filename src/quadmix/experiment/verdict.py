@@ -87,7 +87,7 @@ def verdict(
     return Judged(replace(recipes[chosen], shares=None), Verdict(record), top.arms.losses, top.trials)
 
 
-_UNTRAINED = {"role": "untrained", "source": None, "shares": None, "same_as": None}
+_UNTRAINED: dict[str, Any] = {"role": "untrained", "source": None, "shares": None, "same_as": None}
 
 
 def _selections(
