@@ -2,6 +2,7 @@
 
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from quadmix.api.corpus import open_corpus
 from quadmix.config.commands import RescoreConfig, RunConfig
@@ -35,7 +36,7 @@ def run(config: RunConfig) -> RunResult:
         if config.dry_run:
             return dry_run(prepared)
         # The kind of device sets the default sizes, so both name it.
-        changes = {"device": engine.trains_on, "compare": prepared.config.compare}
+        changes: dict[str, Any] = {"device": engine.trains_on, "compare": prepared.config.compare}
         saved = SavedCommand([command_line("run", config, **changes)], to_yaml("run", config, **changes))
         return run_stages(prepared, saved)
 

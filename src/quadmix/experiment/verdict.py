@@ -54,7 +54,7 @@ def verdict(
     `also_scored` on further sets. A baseline that `allows` refuses must be beaten, but is never chosen.
     """
     space, untrained, given = run.space, untrained or {}, {name: arm.recipe for name, arm in run.given.items()}
-    documents = Documents.from_table(verdict_pool(run, run.plan.rungs[0]).table, run.runner.seed)
+    documents = Documents.from_pool(verdict_pool(run, run.plan.rungs[0]), run.runner.seed)
     rivals = baselines(space, documents) if searched else controls(space)
     recipes = {name: recipe.match(space.domains, space.criteria) for name, recipe in searched.items()} | given | rivals
     selections = _selections(recipes, run, documents, searched) | dict.fromkeys(untrained, _UNTRAINED)
