@@ -38,7 +38,7 @@ def read(tmp_path, name, text, domains=("web", "no"), **options):
             "a.csv",
             '\ufeffOur corpus\n\nSource,Docs,Token count\r\nWeb ,7,"1,200,000,000"\r\nno,1,3M\r\nTotal,8,1.2B\r\n',
         ),
-        ("a.csv", "name;Tokens (B)\nweb;1,2\nno;0,003\n"),
+        ("a.csv", "name;Tokens (B)\nweb;1,200\nno;0,003\nTotal;\n"),
         ("a.csv", "name;tokens\nweb;1.200.000.000\nno;3 000 000\n"),
         ("a.csv", ",domain,num_tokens\n0,web,1.2e9\n1,no,3E+06\n"),
         ("a.csv", "corpus,gpt2_tokens\nweb,1.2 billion\nno,3M tokens\n"),

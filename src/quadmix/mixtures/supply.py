@@ -60,11 +60,11 @@ def read_supply(config: FitConfig, domains: list[str] | None, notes: list[str]) 
     where = "--domain-tokens" if isinstance(given, Mapping) else str(given)
     try:
         stored = given if isinstance(given, Mapping) else _load(Path(where))
-        counts = {name: _count(value, name) for name, value in each_key_once(list(_pairs(stored))).items()}
+        pairs = [pair for pair in _pairs(stored) if pair[0] in (domains or ()) or name_key(pair[0]) not in _TOTALS]
+        counts = {name: _count(value, name) for name, value in each_key_once(pairs).items()}
         tokens, max_repeats = _constraints(stored)
     except QuadmixError as error:
         raise QuadmixError(f"{where}: {error}") from None
-    counts = {name: count for name, count in counts.items() if name in (domains or ()) or name_key(name) not in _TOTALS}
     if len(counts) > input_limits.LABELS:
         raise QuadmixError(f"{where} has over {input_limits.LABELS:,} domains. Give one row for each domain.")
     domains = domains or list(counts)
@@ -130,6 +130,8 @@ def _load_table(path: Path, kind: str) -> Any:
             records = [row for _, row in below]
         else:
             rows = [[cell.strip() for cell in header.fit(line, cells)] for line, cells in below if len(cells) > 1]
+            if header.separator == ";":  # a lone comma is then decimal, even in 1,200
+                rows = [[re.sub(r"^(\d+),(?=\d+\D*$)", r"\1.", cell) for cell in cells] for cells in rows]
             if len(header.names) == 2 and _number(header.names[1]) is not None:  # it has no header
                 return each_key_once([(name, count) for name, count in (header.names, *rows)])
             records = [dict(zip(header.names, cells, strict=True)) for cells in rows]
