@@ -318,8 +318,8 @@ def merge_summaries(
         for batch, part in enumerate(summary["parts"]):
             span = part["start"], part["stop"], part["bytes"], Mark(*part["mark"])
             last = batch == len(summary["parts"]) - 1
-            cached = job.stem, batch, identity, overlaps, summary["source"], kept and kept.file(job.stem)
-            parts.append(Part(job.shard, *span, last, *cached))
+            text = kept.file(job.stem) if kept else None
+            parts.append(Part(job.shard, *span, last, job.stem, batch, identity, overlaps, summary["source"], text))
     domains = tuple(sorted(name for name, total in totals.items() if total[0]))
     scan.check_domain_count(len(domains), "The domain column")
     if not domains:

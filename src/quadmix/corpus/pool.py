@@ -138,7 +138,7 @@ def _tokenize_part(
     if len(chosen):
         count = 0
         with atomic(pieces / str(number), durable=False) as path, path.open("wb") as file:
-            for batch in index.read(number, arrays["row"], [index.spec.text]):
+            for batch in index.read(number, table.row[chosen], [index.spec.text]):
                 tokens, _ = tokenize(index.texts(batch), index.tokenizer)
                 file.write(tokens.data)
                 count += len(tokens)

@@ -44,7 +44,7 @@ class Documents:
     def from_pool(cls, pool: Pool, seed: int, chosen: NDArray[np.bool_] | None = None) -> "Documents":
         """`from_table(pool.table, seed).take(chosen)`, whose percentiles one process saves and all others map."""
         table, rows = pool.table, slice(None) if chosen is None or chosen.all() else chosen
-        name = "all" if isinstance(rows, slice) else hashlib.sha256(np.packbits(rows)).hexdigest()[:20]
+        name = "all" if isinstance(rows, slice) else hashlib.sha256(np.packbits(rows).data).hexdigest()[:20]
         with locked(pool.derived, wait=True):
             if not holds_array(file := pool.derived / f"percentiles-{name}.npy"):
                 save_array(file, _percentiles(table, rows))
