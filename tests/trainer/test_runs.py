@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -14,6 +15,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution.local import LocalExecutor
 from quadmix.experiment import engine as engines
 from quadmix.search import guided
+from tests.terminal import printed
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
 
@@ -46,7 +48,7 @@ def finished(options, tmp_path_factory):
 def test_a_run_ends_in_a_verdict_and_leaves_no_data_or_secret(options, finished):
     folder, result, made = finished
     assert result.verdict.arms["recommended"].loss < result.verdict.arms["random"].loss
-    assert "only each task's mean" not in result.verdict.summary
+    assert result.verdict.covers_items and "only each task's mean" not in result.verdict.summary
     assert all(call["own"] == ["--api-key", "hunter2"] and not Path(call["data"]).exists() for call in made)
     assert (made[0]["size"], made[0]["tokens"]) == ("tiny", "2000")
     assert len(made) == len(list(folder.glob("proxies/*")))  # none was trained twice
@@ -107,6 +109,29 @@ def test_a_changed_script_trains_anew_and_task_means_are_declared(options, finis
     assert calls() and not result.search["proxies"].keys() & finished[1].search["proxies"].keys()
     losses = [[proxy["loss"] for proxy in each.search["proxies"].values()] for each in (result, finished[1])]
     assert losses[0] == pytest.approx(losses[1])
+    assert not result.verdict.covers_items and "only each task's mean" in result.verdict.summary
+    assert "noise of training alone" in Path(result.report).read_text(encoding="utf-8")
+
+
+def test_compare_asks_the_trainer_for_each_rung(options, tmp_path):
+    (tmp_path / "useful.json").write_text('{"useful": 1}')
+    shared = {name: value for name, value in options.items() if name not in ("proxies", "quality")}
+    shared |= {"recipe": tmp_path / "useful.json", "verdict_proxy": ["tiny:1k", "small:2k"]}
+    calls()
+    result = quadmix.compare(output=tmp_path / "out", **shared)
+    assert result.verdict.arms["useful"].loss < result.verdict.arms["random"].loss
+    assert {("tiny", "1000"), ("small", "2000")} <= {(call["size"], call["tokens"]) for call in calls()}
+    assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+
+
+def test_a_dry_run_on_a_login_node_plans_for_gpus_and_runs_nothing(options, tmp_path):
+    (srun := tmp_path / "srun").write_text('#!/bin/sh\nexec "$@"')
+    srun.chmod(0o755)
+    words = ["run", options["corpus"], "--val-set", options["val_set"], "--tokenizer", options["tokenizer"], "--quick"]
+    words += ["--domain", "domain", "--tokens", "8k", "--workers", 200, "--dry-run", "-o", tmp_path / "run"]
+    calls()
+    text = printed([*words, "--trainer", shlex.join(map(str, [srun, *options["trainer"]]))])
+    assert " 1m proxies" in text and "200 at once on cuda" in text and "not known" in text and not calls()
 
 
 def test_a_command_that_leaves_nothing_is_explained(options, tmp_path):
