@@ -35,17 +35,17 @@ VERSION = 1  # of what the command is given
 JOB, LOG = "job.json", "trainer.log"
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class TrainerBackend:
     command: TrainerCommand
     format: str
     scratch: Path
     device: str  # the kind that the command trains on, which may be on another machine
     environment: Mapping[str, str] | None = field(default=None, repr=False)  # in place of the worker's
+    key: tuple[str, ...] = field(init=False)
 
-    @property
-    def key(self) -> tuple[str, ...]:
-        return "trainer", str(VERSION), self.command.key, self.format
+    def __post_init__(self) -> None:
+        self.key = "trainer", str(VERSION), self.command.key, self.format
 
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
         self.command.check_unchanged()
@@ -125,7 +125,7 @@ class TrainerBackend:
             )
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class TrainerEvaluator:
     """The losses that the trainer reported, or else its checkpoint's."""
 
