@@ -107,3 +107,15 @@ def test_a_script_needs_no_main_guard_and_its_workers_end_when_it_is_killed(stan
         assert Path(f"/proc/{worker}").exists()
         parent.kill()
         assert parent.communicate(timeout=20)[0] == b""  # the pipe closes only when every descendant has ended
+
+
+def test_a_worker_can_run_a_job_in_a_process_of_its_own(stand_in_torch):
+    """As the check of CUDA graphs does."""
+
+    def outer(_):
+        with open_executor(1) as own:
+            return os.getpid(), *own.map_models(lambda _: os.getppid(), [0], "cpu")
+
+    with open_executor(1) as executor:
+        ((worker, parent),) = executor.map_models(outer, [0], "cpu")
+    assert worker == parent

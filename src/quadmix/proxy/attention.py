@@ -35,9 +35,9 @@ def attend(projected: Singles, rope: Singles) -> tuple[Singles, ...]:
     rows, context, _, heads, width = projected.shape
     shapes = [(context, heads, width), (heads, 3, context, width), (heads, context * (context + LANES) // 2)]
     saved = tuple(np.empty((rows, *shape), np.float32) for shape in (*shapes, (heads, context)))
-    _forward(
-        projected, rope, _FUTURE, *saved, np.empty((width, LANES), np.float32), np.empty(width * LANES, np.float32)
-    )
+    scratch = np.empty((width, LANES), np.float32), np.empty(width * LANES, np.float32)
+    arrays = [projected, rope, _FUTURE, *saved, *scratch]
+    _forward(*arrays)
     return saved
 
 
@@ -46,7 +46,8 @@ def attend_backward(gradient: Singles, rope: Singles, *saved: Singles) -> Single
     rows, context, heads, width = gradient.shape
     result = np.empty((rows, context, 3, heads, width), np.float32)
     shapes = (3, context, width), (LANES, width), (width, LANES), (width, LANES), _CHUNK * LANES, LANES
-    _backward(gradient, rope, *saved, result, *(np.zeros(shape, np.float32) for shape in shapes))
+    arrays = [gradient, rope, *saved, result, *(np.zeros(shape, np.float32) for shape in shapes)]
+    _backward(*arrays)
     return result
 
 
@@ -126,12 +127,12 @@ def _backward(
             own, kept, at = packed[row, head].reshape(-1), weights[row, head], 0
             for first in range(0, context, LANES):
                 for lane in range(LANES):
-                    position, mean = np.uintp(first + lane), np.float32(0)
-                    inverse = inverses[row, head, position]
+                    query, mean = np.uintp(first + lane), np.float32(0)
+                    inverse = inverses[row, head, query]
                     for channel in range(width):
-                        scaled = gradient[row, position, head, channel] * inverse
+                        scaled = gradient[row, query, head, channel] * inverse
                         upstream[lane, channel] = across[channel, lane] = scaled
-                        mean += scaled * out[row, position, head, channel]
+                        mean += scaled * out[row, query, head, channel]
                     means[lane] = mean
                 for start in range(0, first + LANES, _CHUNK):
                     count = min(_CHUNK, first + LANES - start)
@@ -167,7 +168,7 @@ def _backward(
 
 
 @njit(forceinline=True)
-def _rotate(source: Singles, rope: Singles, rotated: bool, sign: int, scale: float, target: Singles) -> None:
+def _rotate(source: Singles, rope: Singles, rotated: bool, sign: int, scale: np.float32, target: Singles) -> None:
     """Copy one head's channels, with each pair scaled and turned forwards or backwards if they are `rotated`."""
     if not rotated:
         for channel in range(0, len(source), LANES):

@@ -67,7 +67,9 @@ class Trained(NamedTuple):
 class Backend(Protocol):
     """It is pickled and sent to the workers."""
 
-    key: tuple[str, ...]  # tells its saved proxies from those of another back end
+    @property
+    def key(self) -> tuple[str, ...]:
+        """It tells this back end's saved proxies from those of another."""
 
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
         """Train on `spec.tokens` tokens of `data`, from `spec.start` or from scratch. Save it in `folder`."""

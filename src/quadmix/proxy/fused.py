@@ -45,11 +45,13 @@ class _Norm(torch.autograd.Function):
     def forward(context: Any, rows: Tensor, weight: Tensor, epsilon: float) -> Tensor:
         context.save_for_backward(rows, weight)
         context.epsilon = epsilon
-        return torch.from_numpy(kernels.rms_norm(*_arrays(rows, weight), epsilon))
+        matrix, scales = _arrays(rows, weight)
+        return torch.from_numpy(kernels.rms_norm(matrix, scales, epsilon))
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        found = kernels.rms_norm_backward(*_arrays(gradient, *context.saved_tensors), context.epsilon)
+        upstream, matrix, scales = _arrays(gradient, *context.saved_tensors)
+        found = kernels.rms_norm_backward(upstream, matrix, scales, context.epsilon)
         return *map(torch.from_numpy, found), None
 
 

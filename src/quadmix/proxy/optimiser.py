@@ -41,12 +41,12 @@ class Optimiser:
             shapes = {f"{name}.mean": weight.shape, f"{name}.square": weight.shape, f"{name}.step": torch.Size()}
             for key, shape in shapes.items():
                 state[key] = state[key].to(weight.device) if key in state else weight.new_zeros(shape)
-            own = [state[key] for key in shapes]
+            mean, square, step = (state[key] for key in shapes)
             if any(weight is table for table in tables):
-                self._tables[weight] = Table(weight, *own, lazy=weight is not head)
+                self._tables[weight] = Table(weight, mean, square, step, lazy=weight is not head)
                 continue
             weight.grad = torch.zeros_like(weight)
-            for column, tensor in zip(self._dense, (weight, weight.grad, *own), strict=True):
+            for column, tensor in zip(self._dense, (weight, weight.grad, mean, square, step), strict=True):
                 column.append(tensor)
 
     def look_up(self, embedding: Tensor, tokens: Tensor) -> Tensor:
@@ -70,7 +70,11 @@ class Optimiser:
         for table in self._tables.values():
             table.step(learning_rate, weight_decay, float(divisor))
         if weights:
-            settings = _ADAMW | {"lr": learning_rate, "weight_decay": weight_decay, "grad_scale": divisor}
+            settings: dict[str, Any] = _ADAMW | {
+                "lr": learning_rate,
+                "weight_decay": weight_decay,
+                "grad_scale": divisor,
+            }
             adamw(weights, gradients, means, squares, [], steps, fused=True, **settings)
             torch._foreach_zero_(gradients)
 

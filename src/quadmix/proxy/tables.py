@@ -59,8 +59,8 @@ class Table:
             self._missed[2] += size * epsilon * (BETA1 / BETA2) ** age
             self._missed = np.column_stack([self._missed, [1, 0, 0]])
             self._taken[self._touched] += 1
-        factors = map(np.float32, (1 / divisor, shrink, size, epsilon))
-        _update(*self._state, self._gradient, self._touched, self._lazy, *self._product(), *factors)
+        factors = np.array([1 / divisor, shrink, size, epsilon], np.float32)
+        _update(*self._state, self._gradient, self._touched, self._lazy, *self._product(), factors)
         self._products.clear()
 
     def catch_up(self, tokens: Tensor) -> None:
@@ -97,7 +97,7 @@ def _excess_squares(gradient: Singles, touched: NDArray[np.bool_], column: Singl
             squares, twice = np.float32(0), np.float32(2) * column[token]
             for k in range(len(row)):
                 squares += gradient[token, k] * (gradient[token, k] + twice * row[k])
-            total += squares
+            total += float(squares)
     return total
 
 
@@ -111,11 +111,9 @@ def _update(
     lazy: bool,
     column: Singles,
     row: Singles,
-    clip: float,
-    shrink: float,
-    size: float,
-    epsilon: float,
+    factors: Singles,
 ) -> None:
+    clip, shrink, size, epsilon = factors
     for token in range(len(weight)):
         if lazy and not touched[token]:
             continue
