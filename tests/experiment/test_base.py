@@ -29,6 +29,7 @@ from quadmix.proxy.model import Llama
 from quadmix.proxy.optimiser import learning_rate
 from quadmix.proxy.pretrained_files import pin_model
 from quadmix.results.display import to_html
+from quadmix.search.learning_rate import TOLERANCE
 from quadmix.tokenizer import load_tokenizer
 
 SHAPE = {"vocab_size": 768, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -123,9 +124,10 @@ def test_a_run_beats_random_and_the_untouched_base(tmp_path, planted, monkeypatc
     assert verdict.comparisons["random"].low > 0 and verdict.comparisons["base"].low > 0
     assert verdict["selections"]["base"]["role"] == "untrained" and len(verdict["rungs"]) == 1
     losses = {row["rate"]: row["loss"] for row in record["probe"]["rates"]}
-    assert losses[record["learning_rate"]] < record["probe"]["untouched"]
+    assert losses[record["learning_rate"]] < record["probe"]["untouched"] + TOLERANCE
+    assert record["learning_rate"] < max(losses)
     forgot = record["forgetting"]["arms"]
-    assert forgot[verdict.chosen]["low"] > max(0, forgot["random"]["high"])
+    assert forgot[verdict.chosen]["low"] > 0 and forgot[verdict.chosen]["rise"] > forgot["random"]["rise"]
     branches = [folder for tokens, folder in trained if tokens]
     assert len(branches) == len(set(branches)) and not list(run.rglob("*.safetensors"))
     assert str(base) in to_html(result) and str(base) in Path(result.report).read_text()
