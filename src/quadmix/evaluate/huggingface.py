@@ -13,9 +13,9 @@ from quadmix.base.extras import import_transformers
 from quadmix.base.messages import reason
 from quadmix.errors import QuadmixError
 from quadmix.evaluate.kernels import CHUNK
-from quadmix.evaluate.layers import suits_kernels
 from quadmix.evaluate.packed import PackedPass, can_pack
 from quadmix.evaluate.prefixes import grow_forest
+from quadmix.proxy.arithmetic import suits_kernels
 from quadmix.proxy.head import TokenScores, score_outputs
 from quadmix.proxy.train import Network
 from quadmix.valset.valset import ValSet

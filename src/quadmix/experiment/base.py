@@ -127,7 +127,8 @@ def with_base(config: Config) -> Config:
 
 
 def _same_tokenizer(one: str, other: str) -> bool:
-    return load_tokenizer(one).fingerprint == load_tokenizer(other).fingerprint
+    first, second = load_tokenizer(one), load_tokenizer(other)
+    return first.path.samefile(second.path) or first.fingerprint == second.fingerprint
 
 
 def open_branches(config: RunConfig, executor: Executor, device: str) -> Branches:
