@@ -9,6 +9,7 @@ Shapes: N runs, M domains, K counted losses, D draws.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadmix.base.arrays import Floats
 from quadmix.mixtures.law import FittedLaw
@@ -53,7 +54,7 @@ def draw_posterior(law: FittedLaw, shares: Floats, losses: Floats, task_weights:
     for block in (slice(at, at + _BLOCK_RUNS) for at in range(0, len(shares), _BLOCK_RUNS)):
         new_errors = _normal(between_errors, len(shares[block]), random)
         for at, task in enumerate(tasks):
-            jacobian = law.jacobian(task, shares[block]) * np.sqrt(of_runs[task, block])
+            jacobian = law.jacobian(int(task), shares[block]) * np.sqrt(of_runs[task, block])
             curvatures[at] += jacobian @ jacobian.T
             moves[at] += new_errors[at] @ jacobian.T
     new_means = _normal(_correlation_factor(law.log_weight[tasks]), of_priors.shape[1], random)
@@ -69,7 +70,7 @@ def _correlation_factor(values: Floats) -> Floats:
     return np.linalg.cholesky((scaled @ scaled.T + _ALIKE) / (values.shape[1] + _ALIKE) + 1e-6 * np.eye(len(values)))
 
 
-def _normal(factor: Floats, count: int, random: np.random.Generator) -> Floats:
+def _normal(factor: Floats, count: int, random: np.random.Generator) -> NDArray[np.floating]:
     """[K, D, count], correlated along K."""
     independent = random.standard_normal((len(factor), DRAWS * count), dtype=np.float32)
     return (factor.astype(np.float32) @ independent).reshape(len(factor), DRAWS, count)

@@ -51,7 +51,7 @@ def choose_opening(candidates: Floats, pending: Floats, count: int) -> list[int]
     """With no losses yet, every candidate may be best, and the model is linear in √x with an unknown level."""
     roots = np.sqrt(np.vstack([candidates, pending]))
     factor = np.column_stack([roots, np.full(len(roots), 10.0)])
-    differences = np.linalg.qr(factor - factor.mean(axis=0), mode="r")
+    differences = np.linalg.qr(factor - factor.mean(axis=0)).R
     design = _Design(factor, differences, _OPENING_NOISE, len(candidates))
     return [design.take(design.information()) for _ in range(count)]
 
@@ -109,7 +109,8 @@ class _Design:
 
 def _around(centre: Floats, evenness: float, limits: ShareLimits, count: int, random: np.random.Generator) -> Floats:
     """Dirichlet mixtures, whose mean is moved towards equal shares by `evenness` so that small domains are tried."""
-    concentration = np.exp(random.uniform(*np.log(_CONCENTRATION), (_CANDIDATES + count, 1)))
+    low, high = np.log(_CONCENTRATION)
+    concentration = np.exp(random.uniform(low, high, (_CANDIDATES + count, 1)))
     amounts = random.gamma(concentration * ((1 - evenness) * len(centre) * centre + evenness))
     return np.array([limits.project(row) for row in amounts])
 
