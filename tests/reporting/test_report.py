@@ -22,6 +22,7 @@ from quadmix.reporting.charts import Axis, curve_points
 from quadmix.reporting.gains import gains_by_group, rivals_of
 from quadmix.search.verdict import judge
 from quadmix.valset.valset import ValSet
+from tests.terminal import printed
 
 SCRIPT, MATHS = "<script>alert(1)</script>", '$x_$ it\'s "{{ 7*7 }}"'
 
@@ -187,12 +188,79 @@ def test_the_opening_follows_the_verdict(finished, moved, offsets, said, unsaid,
     if offsets[1] == offsets[2]:
         losses["top_s"] += 0.1
     verdict = finished["verdict"] | judge(losses, valset_of(np.arange(30, dtype=np.int32) % 3), np.full(30, 1 / 30))
+    verdict["selections"] = verdict["selections"] | {"top_s": verdict["selections"]["random"]}
     text = page_after(moved, "result.json", verdict=verdict).text
     assert said in text and unsaid not in text
     assert text.index(verdict["summary"]) < text.index(said) < text.index("Domain shares")
     assert rivals_of(verdict) == rivals
     assert "loss is than the dataset's" in text
     assert f"{verdict['comparisons'][verdict['against']]['low']:+.3f} to".replace("-", "−") in text
+
+
+def verdict_of(finished, **losses):
+    """A record in which `mine` is the user's recipe, `base` is not trained, and each arm has about the given loss."""
+    noise = np.random.default_rng(0).normal(0, 0.1, (len(losses), 3, 30))
+    noise += np.reshape([*losses.values()], (-1, 1, 1)) - noise.mean((1, 2), keepdims=True)
+    verdict = judge(
+        dict(zip(losses, noise, strict=True)), valset_of(np.arange(30, dtype=np.int32) % 3), np.full(30, 1 / 30)
+    )
+    known = finished["verdict"]["selections"]
+    mine = known["random"] | {"role": "given", "source": "https://me:hunter2@host/mine.json"}
+    selections = known | {"mine": mine, "base": known["random"] | {"role": "untrained"}}
+    return finished["verdict"] | verdict | {"selections": selections, "token_multiple": None}
+
+
+def test_a_users_recipe_is_a_rival_of_the_search(finished, moved):
+    text = page_after(moved, "result.json", verdict=verdict_of(finished, recommended=5, random=6, mine=5)).text
+    assert "It cannot be told apart from mine. It does beat a random sample." in text and "hunter2" not in text
+    verdict = verdict_of(finished, recommended=5, random=6, mine=4)
+    text = page_after(moved, "result.json", verdict=verdict).text
+    assert "did not pay off here. The dataset holds your recipe mine," in text and "What each selection takes" in text
+    assert rivals_of(verdict) == ["random", "recommended"]
+
+
+@pytest.mark.parametrize("random", [6, 4])
+def test_the_ladder_is_plotted_and_a_fading_gain_is_not_recommended(finished, moved, random):
+    verdict = verdict_of(finished, recommended=5, random=random)
+    top = verdict["rungs"][0] | {name: verdict[name] for name in ("arms", "comparisons")}
+    larger = top | {"proxy": "20m", "parameters": 19_000_000, "tokens": 10**9, "compute": 50.0}
+    page = page_after(moved, "result.json", verdict=verdict | {"rungs": [top, larger], "trend": "fades"})
+    assert (
+        "aria-label",
+        "Gain in nats",
+    ) in page.attributes and "19M-parameter models trained on 1B tokens" in page.text
+    assert f"The gain of {'the dataset' if random > 5 else 'recommended'} over random fades with size" in page.text
+    assert ("At this size, the evidence favours this dataset, but the gain fades" in page.text) == (random > 5)
+    assert "20m, 1B tokens" in printed(["report", str(moved)])
+
+
+def test_share_ranges_and_a_binding_limit_are_shown_for_the_recommendation(finished, moved):
+    bounds = {"general": {"binding": True}, "categories": {SCRIPT: {"binding": True}, "free": {"binding": False}}}
+    ranges = {name: {"low": 0.123, "high": 0.456} for name in finished["domains"]}
+    search = finished["search"] | {"share_ranges": ranges, "max_regression": {"limit": 0.1, **bounds}}
+    page = page_after(moved, "result.json", search=search, verdict=verdict_of(finished, recommended=5, random=6))
+    assert page.text.count("(12.3% to 45.6%)") == 4 and f"held it back on general text, {SCRIPT};" in page.text
+    shown = printed(["report", str(moved)])
+    assert "12.3% to 45.6%" in shown and "--max-regression 0.1 held the search back" in shown
+    assert "12.3%" not in page_after(moved, "result.json", verdict=verdict_of(finished, recommended=5, random=4)).text
+
+
+def test_a_base_or_a_trainer_is_named_in_place_of_the_preset(finished, moved):
+    text = page_after(moved, "result.json", plan=finished["plan"] | {"trainer": {"name": "python train.py"}}).text
+    assert "models that python train.py trained on 3k tokens" in text and "k-parameter" not in text
+    rises = {"recommended": {"rise": 0.2, "low": 0.1, "high": 0.3}}
+    base = {"model": SCRIPT, "version": "abc", "parameters": 7e7, "trained_parameters": 9e6, "layers": 6}
+    base |= {
+        "trained_layers": 3,
+        "learning_rate": 1e-5,
+        "probe": {"untouched": 4, "rates": [{"rate": 1, "loss": None}]},
+    }
+    base |= {"forgetting": {"data": "pile", "documents": 50, "untouched": 3.0, "arms": rises}}
+    verdict = verdict_of(finished, recommended=5, random=6, base=5)
+    page = page_after(moved, "result.json", plan=finished["plan"], base=base, verdict=verdict)
+    assert f"{SCRIPT} (70M parameters) continued on 3k tokens" in page.text and "script" not in page.tags
+    for phrase in ("told apart from base.", "its loss on pile rises by 0.200 nats", "−0.300 to −0.100", "diverged"):
+        assert phrase in page.text
 
 
 def test_a_domains_card_says_what_its_curve_does(evidence, moved):
@@ -218,13 +286,13 @@ def test_weaknesses_of_a_run_are_stated(finished, moved):
     text = page_after(moved, "report.json", contamination={"checked": False}, commands=commands).text
     for phrase in ("too few to check", "had seen 75.0%", "used the benchmark's own test items", "may be inflated"):
         assert phrase in text
-    assert "clearly worse than random on 1 of 1 task: mine." in text
+    assert re.search(r"clearly worse than random on (general text, by \S+ nats, and on )?1 of 1 task: mine\.", text)
     assert "quadmix run 'https://***@host/a.jsonl?***' hf://datasets/a/b@main/?.jsonl" in text
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
-    [(None, "no finished run"), ('{"quadmix_run": 3}', "newer"), ('{"quadmix_run": 1}', "damaged"), ("{", "JSON")],
+    [(None, "no finished run"), ('{"quadmix_run": 99}', "newer"), ('{"quadmix_run": 1}', "damaged"), ("{", "JSON")],
 )
 @pytest.mark.parametrize("name", ["result.json", "report.json"])
 def test_a_faulty_folder_is_refused(moved, name, content, message):

@@ -44,7 +44,7 @@ class Choices:
     def measures(self, losses: Floats) -> Floats:
         """From each option's mean loss, [3, questions]: the right one's loss, the margin, and whether it was chosen."""
         counts = [prompt.scored for prompt in self.prompts]
-        answers = judge(self.questions, self.prompts, np.repeat(losses, counts), None)  # type: ignore[arg-type]
+        answers = judge(self.questions, self.prompts, np.repeat(losses, counts), None)
         right = answers.losses[np.arange(len(self.questions)), [question.gold for question in self.questions]]
         return np.stack([right, answers.margin, answers.correct])
 
@@ -76,9 +76,9 @@ def planned(run: PreparedRun) -> list[ValSet]:
 
 
 def add_effects(run: PreparedRun, sets: EffectSets, judged: Judged) -> None:
-    """Put `effects` into the verdict's record."""
+    """Put `effects` into the verdict's record, for the arms that were not stopped."""
     verdict, paths = judged.record, sets.keep_in(run.runner.folder)
-    arms = {arm: own[:ALSO_SCORED_SEEDS] for arm, own in judged.trials.items()}
+    arms = {arm: own[:ALSO_SCORED_SEEDS] for arm, own in judged.trials.items() if not verdict.arms[arm].stopped}
     trials = [replace(trial, valsets=paths) for own in arms.values() for trial in own]
     edges = offsets_of(np.array([len(own) for own in arms.values()]))[1:-1]
     losses = {
@@ -101,8 +101,8 @@ def add_effects(run: PreparedRun, sets: EffectSets, judged: Judged) -> None:
     if options and topic_only:  # in the summary, so that the gain is never shown without it
         right, wrong = (options["arms"][chosen][name]["gain"] for name in ("right", "wrong"))
         verdict["summary"] += (
-            f" Wrong options gain as much over random as right ones ({wrong:+.3f} and {right:+.3f} nats), "
-            "so the gain is a fit of topic and vocabulary."
+            f" Within noise, wrong options gain as much over random as right ones ({wrong:+.3f} and {right:+.3f} "
+            "nats), so the gain is a fit of topic and vocabulary."
         )
 
 

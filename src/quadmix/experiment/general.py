@@ -39,7 +39,7 @@ class GeneralText:
     @property
     def domain_weights(self) -> Floats:
         """[valset.tasks]"""
-        return np.bincount(self.valset.task, self.weights)
+        return np.bincount(self.valset.task, self.weights).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def _draw(index: CorpusIndex, executor: Executor, seed: int) -> tuple[NDArray[np
     found = found[np.argsort(uniform(found["key"], seed, "reserve"))]
     taken: list[int] = []
     for domain in np.flatnonzero(wanted):
-        room, own = index.domain_tokens[domain] // 10, []
+        room, own = index.domain_tokens[domain] // 10, list[int]()
         for i in np.flatnonzero(found["domain"] == domain).tolist():
             if len(own) < wanted[domain] and found["tokens"][i] <= room:
                 own.append(i)

@@ -13,10 +13,11 @@ from quadmix.valset.valset import ValSet
 
 
 def rivals_of(verdict: dict[str, Any]) -> list[str]:
-    """A random selection, and the strongest other: the best baseline or given arm, or what a chosen baseline beat."""
+    """A random selection, and the strongest other: the best baseline or given arm, or the search's if that lost."""
     chosen, arms, roles = verdict["chosen"], verdict["arms"], roles_of(verdict)
     others = [name for name in arms if name != chosen and roles[name] != "searched"]
-    strongest = next(iter(arms)) if roles[chosen] == "baseline" else min(others, key=lambda name: arms[name]["loss"])
+    first = next(iter(arms))
+    strongest = min(others, key=lambda name: arms[name]["loss"]) if roles[chosen] == roles[first] else first
     return [name for name in dict.fromkeys([RANDOM, strongest]) if name != chosen]
 
 

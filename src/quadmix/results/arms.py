@@ -5,6 +5,8 @@ from typing import Any
 from quadmix.base.sizes import format_size
 from quadmix.config.presets import preset
 
+_TOKENS_PER_PARAMETER = 20  # compute-optimal (Hoffmann et al. 2022)
+
 
 def written_arm(verdict: dict[str, Any]) -> tuple[str, dict[str, dict[str, float]]]:
     """The arm that the others are measured against, and its gain over each. A version 1 run has no comparisons."""
@@ -41,9 +43,11 @@ def model_of(result: dict[str, Any], rung: dict[str, Any]) -> str:
 
 
 def is_first_look(result: dict[str, Any]) -> bool:
-    """Whether the headline's models learn little more than word frequencies."""
-    ours = not result.get("base") and not result["plan"].get("trainer")
-    return ours and rungs_of(result)[-1]["parameters"] < preset("1m")[0].body_parameters
+    """Whether the headline's models are smaller than the preset `1m`, or read too few tokens to train that."""
+    rung, least = rungs_of(result)[-1], preset("1m")[0].body_parameters
+    return rung["tokens"] < _TOKENS_PER_PARAMETER * least or (
+        rung["parameters"] < least and "trainer" not in result["plan"]
+    )
 
 
 def share_ranges(result: dict[str, Any]) -> dict[str, dict[str, float]]:
