@@ -36,7 +36,9 @@ def compare_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
 
 def judge_run(run: PreparedRun, searched: Searched | None) -> Judged:
     sets = effect_sets(run)
-    also_scored = [*sets.keep_in(run.runner.folder), *forgetting_sets(run)]
+    # Proxies that may keep no weights are scored as they are trained. Ours wait, so that stopped arms cost nothing.
+    at_once = run.base or run.runner.engine.trainer
+    also_scored = [*sets.keep_in(run.runner.folder), *forgetting_sets(run)] if at_once else []
     recipes, allows = (searched.recipes, searched.allows) if searched else ({}, lambda _: True)
     judged = verdict(recipes, run, untouched_arm(run), also_scored, allows)
     add_effects(run, sets, judged)
