@@ -1,4 +1,4 @@
-"""The optimiser beside the plain local search on real text: each sees half of the corpus, and is judged on both halves."""
+"""The optimiser beside the plain local search on real text: each sees half of the corpus, and is judged on both."""
 
 from pathlib import Path
 

@@ -195,7 +195,7 @@ class _Steps:
         index, general = self._runner.index, self._general
         share = min(_UNIGRAM_TOKENS / index.domain_tokens.sum(), _UNIGRAM_DOCUMENTS / index.domain_documents.sum())
         sample = (pool.draw < share) & ~is_reserved(pool.table.key, self._runner.reserve.keys)
-        documents = Documents.from_table(pool.table, self._runner.proxy_seed(0)).take(sample)
+        documents = Documents.from_pool(pool, self._runner.proxy_seed(0), sample)
         unigram = UnigramModel(
             documents,
             pool.tokens,

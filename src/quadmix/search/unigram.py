@@ -70,7 +70,8 @@ class UnigramModel:
         self._totals = np.zeros((2, len(supply), self._items.shape[1]), np.float32)
         for domain, (first, stop) in enumerate(pairwise(np.searchsorted(documents.domain, range(len(supply) + 1)))):
             ones = np.ones(stop - first)
-            _add_rows(*self._totals[:, domain], self._rows, np.arange(first, stop, dtype=np.uint32), ones, ones)
+            counts, holding = self._totals[:, domain]
+            _add_rows(counts, holding, self._rows, np.arange(first, stop, dtype=np.uint32), ones, ones)
 
     def token_weights(self, item_weights: Any) -> Any:
         """[..., items] to [..., words], dense or sparse, such that a weighted loss is a product with `token_losses`."""
@@ -146,7 +147,7 @@ def _copies(ranks: Floats, offsets: NDArray[np.int64], curves: Floats, max_repea
                 break
             # The document on the cut counts in part, so that a rating moves smoothly with ω.
             inside = min(threshold, ranks[i]) - before
-            copies = sampling_curve(before + inside / 2, steepness, threshold, boost, floor, max_repeats)
+            copies = float(sampling_curve(before + inside / 2, steepness, threshold, boost, floor, max_repeats))
             part = inside / (ranks[i] - before)
             extra[i], again[i] = part * (copies - floor), part * (max(copies, 1.0) - max(floor, 1.0))
             before = ranks[i]
