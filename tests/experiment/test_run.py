@@ -82,9 +82,11 @@ def test_a_saved_proxy_scores_as_the_verdict_says(finished, options):
     arm, folder = finished["verdict"]["arms"]["random"], folder_of(finished)
     held_out = json.loads(Path(finished["held_out_ids"]).read_text())
     assert len(held_out) == finished["verdict"]["documents"] == 300 - finished["val_set"]["search_documents"]
-    (losses,) = (folder / "proxies" / arm["proxies"][0]).glob("losses-*.npy")
+    # The last seed is scored on the held-out items alone, and only the first keeps its checkpoint.
+    (losses,) = (folder / "proxies" / arm["proxies"][-1]).glob("losses-*.npy")
     valset = folder / "valsets" / f"{losses.stem.removeprefix('losses-')}.valset"
-    assert quadmix.score(losses.parent, val_set=valset)["val_loss"] == pytest.approx(arm["seeds"][0], abs=1e-4)
+    scored = quadmix.score(folder / "proxies" / arm["proxies"][0], val_set=valset)
+    assert scored["val_loss"] == pytest.approx(arm["seeds"][0], abs=1e-4)
 
 
 def test_a_killed_run_resumes_to_the_same_result_on_any_number_of_workers(finished, options, tmp_path):
