@@ -225,7 +225,7 @@ def test_results_declare_their_keys_and_stay_dictionaries(finished, tmp_path):
         quadmix.annotate(corpus, tmp_path / "annotated", domains=2),
         quadmix.build_valset(target, output_dir=tmp_path / "sets"),
         quadmix.valset_info(target),
-        quadmix.score(sorted(finished.glob("run/proxies/*"))[:2], val_set=target),
+        quadmix.score(sorted(path.parent for path in finished.glob("run/proxies/*/*.safetensors"))[:2], val_set=target),
         quadmix.fit(tmp_path / "a.csv", tmp_path / "b.csv", output=tmp_path / "fit"),
     ]
     for result in every:
