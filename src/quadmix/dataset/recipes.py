@@ -1,7 +1,6 @@
 """Recipes and shares as users give them, on the corpus that they name. `sample` and `compare` both start here."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
