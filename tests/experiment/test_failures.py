@@ -190,8 +190,8 @@ def test_a_paper_run_is_rescored_unless_its_corpus_has_changed(options, tmp_path
     [
         ({"domain": None, "quality": None}, 3),
         ({"domain": None, "quality": None, "method": "paper"}, 3),
-        ({"quality": ["constant", "missing"], "domain": "lonely", "max_repeats": 1}, 5),
-        ({"tokens": "100k", "min_share": ["0.25"], "max_share": ["0.25"], "quality": None}, 3),
+        ({"quality": ["constant", "missing"], "domain": "lonely", "max_repeats": 1}, 6),
+        ({"tokens": "100k", "min_share": ["0.25"], "max_share": ["0.25"], "quality": None}, 4),
     ],
 )
 def test_an_awkward_run_meets_its_budget(options, tmp_path, changes, arms):
