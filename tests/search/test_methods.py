@@ -113,6 +113,14 @@ def test_the_fit_trusts_counts_as_far_as_they_predict(slope):
     assert np.abs(fit.predict(counts, groups) - truth)[16:].mean() < 0.01
 
 
+def test_a_few_runs_whose_losses_barely_move_are_not_explained_by_cancelling_terms():
+    random = np.random.default_rng(0)
+    counts = random.normal(size=(4, 1))
+    groups = [counts + random.normal(size=(4, size)) / 10 for size in (4, 3, 8)]
+    fit = fit_regression(counts, groups, 6 + 0.004 * counts + 1e-4 * random.normal(size=(4, 1)), np.ones(1))
+    assert fit.slope == pytest.approx(0.004, rel=0.1) and np.abs(fit.coefficients).max() < 1e-3
+
+
 def test_baselines_are_a_uniform_sample_and_the_top_of_the_corpus(make_world):
     world = make_world()
     arms, documents = baselines(world.space, world.documents), world.documents

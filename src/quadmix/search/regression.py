@@ -6,6 +6,7 @@ The priors of the slope and of each group of features are chosen by marginal lik
 So a dozen proxies lean on the unigram model where it predicts well, and drop it where it does not.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
@@ -58,7 +59,11 @@ def fit_regression(unigram: Floats, groups: list[Floats], losses: Floats, task_w
     # Tasks share one training run, so together they weigh as a few independent ones.
     importance = task_weights * min(3.0, 1 / (task_weights**2).sum())
 
-    prior_slopes, slope_variances = (_PRIOR_SLOPES, _VARIANCES) if runs >= _RUNS_TO_FIT_SLOPE else ((1.0,), (0.0,))
+    # With few runs the slope is 1, or less where the losses vary less than the unigram model's, as a trained base's do.
+    # The features would otherwise have to cancel the excess, and would point the wrong way beyond the measured recipes.
+    fixed = np.sqrt(np.minimum(((loss**2).mean(0) + 1e-8) * column_unit, 1))
+    prior_slopes: Sequence[float | Floats]
+    prior_slopes, slope_variances = (_PRIOR_SLOPES, _VARIANCES) if runs >= _RUNS_TO_FIT_SLOPE else ((fixed,), (0.0,))
 
     best = (-np.inf, np.zeros(losses.shape[1]), np.zeros_like(loss), np.zeros(len(groups)))
     for levels in product(range(len(_VARIANCES)), repeat=len(groups)):
