@@ -21,7 +21,9 @@ from quadmix.valset.valset import ValSet
 class Evaluator(Protocol):
     """It is pickled and sent to the workers."""
 
-    key: tuple[str, ...]  # tells its saved values from those of another evaluator
+    @property
+    def key(self) -> tuple[str, ...]:
+        """Tells its saved values from those of another evaluator."""
 
     def evaluate(self, checkpoint: Path, valsets: Sequence[ValSet], device: str) -> list[Floats]:
         """[items] for each set; lower is better. Raises `QuadmixError` if the checkpoint is absent or damaged."""

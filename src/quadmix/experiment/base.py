@@ -173,7 +173,7 @@ def plan_base(config: RunConfig, branches: Branches, device: str, earlier: dict[
         raise QuadmixError(
             f"{branches.model.name} has changed since that run, or the device is of another kind. Start a new run."
         )
-    counts = {"in_layers": model.layer_parameters, "in_all": model.parameters}
+    counts: dict[str, Any] = {"in_layers": model.layer_parameters, "in_all": model.parameters}
     shape = _BaseShape(model.layers, model.width, 0, 0, model.context, model.vocabulary, **counts)
     negatives = None if config.softmax == "exact" else _NEGATIVES
     proxy = ProxySpec(branches.model.name, shape, Training(0.0, sizes.batch_tokens, negatives, warm_up=0.1), 0)
