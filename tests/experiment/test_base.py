@@ -41,7 +41,7 @@ KINDS = {
     "gemma2": {"head_dim": 8, "num_key_value_heads": 1, "final_logit_softcapping": 0.1},  # and scaled embeddings
     "phi": {},  # a bias in the output layer
 }
-SIZES = {"tokens": "24k", "proxy_tokens": "4k", "verdict_seeds": 3, "quick": True, "device": "cpu"}
+SIZES = {"tokens": "24k", "proxy_tokens": "6k", "verdict_seeds": 3, "quick": True, "device": "cpu"}
 
 
 @pytest.fixture(autouse=True)
@@ -67,10 +67,13 @@ def save_model(folder, planted, kind="gpt_neox"):
 
 
 def pretrain(folder, planted):
-    """Teach it the corpus's word frequencies, so that there is something to damage and to forget."""
-    texts = pq.read_table(planted["corpus"])["text"].to_pylist()
-    batches = load_tokenizer(planted["tokenizer"]).encode(texts)[0][: 60 * 16 * 33].reshape(60, 16, 33)
-    plain.eager_training(model := plain.load(folder), batches, np.linspace(3e-2, 0, 60))
+    """Teach it the corpus's word frequencies, with one channel that favours the useful domain's words."""
+    table, tokenizer, model = pq.read_table(planted["corpus"]), load_tokenizer(planted["tokenizer"]), plain.load(folder)
+    useful = table.filter(np.array(table["domain"]) == "useful")
+    tokens = [tokenizer.encode(part["text"].to_pylist())[0] for part in (table, useful)]
+    ratio = np.log(np.bincount(tokens[1], minlength=768) + 5) - np.log(np.bincount(tokens[0], minlength=768) / 4 + 5)
+    model.get_output_embeddings().weight.data[:, 0] = torch.from_numpy(3 * ratio)
+    plain.eager_training(model, tokens[0][: 60 * 16 * 33].reshape(60, 16, 33), np.linspace(2e-2, 0, 60))
     model.save_pretrained(folder)
     return folder
 
