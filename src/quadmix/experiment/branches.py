@@ -21,8 +21,6 @@ from quadmix.evaluate.evaluator import time_scoring
 from quadmix.io.storage import read_json
 from quadmix.proxy.backend import ProxyData, ProxySpec, Trained
 from quadmix.proxy.pretrained_files import PinnedModel
-from quadmix.proxy.stream import draw_stream
-from quadmix.tokenizer import load_tokenizer
 from quadmix.valset.losses import document_losses
 from quadmix.valset.valset import ValSet
 
@@ -50,9 +48,7 @@ class Branches:
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
         outside, losses = self.load(device), np.zeros(0, np.float32)
         if spec.tokens:
-            pool, end_of_text = data.pool, load_tokenizer(data.tokenizer).end_of_text
-            sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
-            stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
+            stream = data.stream(spec, seed)
             losses = self.continue_training(outside, stream, spec.training, seed)
         _last_trained[folder] = outside
         return Trained(losses, diverged=not np.isfinite(losses).all())

@@ -18,7 +18,7 @@ from quadmix.config.presets import Shape, Training
 from quadmix.corpus.pool import Pool
 from quadmix.errors import QuadmixError
 from quadmix.io.storage import to_json
-from quadmix.proxy.stream import draw_stream
+from quadmix.proxy.stream import Stream, draw_stream
 from quadmix.tokenizer import load_tokenizer
 
 # These join a key only where they differ from their defaults, so that the proxies of stored runs keep their keys.
@@ -58,6 +58,12 @@ class ProxyData(NamedTuple):
     tokenizer: str
     valsets: tuple[Path, ...] = ()  # what the proxy will be scored on, for a trainer that does so itself
 
+    def stream(self, spec: ProxySpec, seed: int) -> Stream:
+        """The rows that a proxy of `spec` trains on."""
+        pool, end_of_text = self.pool, load_tokenizer(self.tokenizer).end_of_text
+        sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
+        return draw_stream(pool.tokens, pool.offsets, pool.table.key, self.copies, **sizes, seed=seed)
+
 
 class Trained(NamedTuple):
     losses: NDArray[np.float32]  # [steps]
@@ -87,9 +93,7 @@ class LlamaBackend:
 
         start = None if spec.start is None else load_start(spec.start, spec.shape, data.tokenizer)
         state = load_optimiser_state(spec.start, start) if spec.start and start else {}
-        pool, end_of_text = data.pool, load_tokenizer(data.tokenizer).end_of_text
-        sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": end_of_text}
-        stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
+        stream = data.stream(spec, seed)
         speedups = usable_speedups(spec.shape, spec.training, spec.tokens, device)
         model, losses = train(
             stream, spec.shape, spec.training, seed, device, start=start, state=state, speedups=speedups

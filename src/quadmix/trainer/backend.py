@@ -22,7 +22,6 @@ from quadmix.errors import DiskFull, QuadmixError
 from quadmix.execution.jobs import ATTEMPTS
 from quadmix.io.storage import holds_array, naming_full_disk, remove_tree, save_array, write_json
 from quadmix.proxy.backend import ProxyData, ProxySpec, Trained
-from quadmix.proxy.stream import draw_stream
 from quadmix.tokenizer import load_tokenizer
 from quadmix.trainer.checkpoint import CONFIG, check_tokenizer, checkpoint_losses, discard_checkpoint, keep_checkpoint
 from quadmix.trainer.command import TrainerCommand, log_tail
@@ -76,9 +75,7 @@ class TrainerBackend:
         return math.nan
 
     def _write_job(self, spec: ProxySpec, data: ProxyData, seed: int, valsets: list[ValSet], work: Path) -> None:
-        pool, tokenizer = data.pool, load_tokenizer(data.tokenizer)
-        sizes = {"tokens": spec.tokens, "context": spec.shape.context, "end_of_text": tokenizer.end_of_text}
-        stream = draw_stream(pool.tokens, pool.offsets, pool.table.key, data.copies, **sizes, seed=seed)
+        stream, tokenizer = data.stream(spec, seed), load_tokenizer(data.tokenizer)
         files = write_data(stream, work / "data", self.format, data.tokenizer, seed)
         write_items(work / ITEMS, valsets, data.tokenizer)
         shutil.copyfile(tokenizer.path, work / "tokenizer.json")  # a compute node may not see the Hub's cache
