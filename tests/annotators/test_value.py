@@ -23,7 +23,7 @@ def flat(texts):
 def as_features(weights):
     target = np.zeros(value.BIGRAMS + WORDS)
     for gram, weight in weights.items():
-        target[value.BIGRAMS + gram[0] if len(gram) == 1 else value._bigram(*gram)] = weight
+        target[value.BIGRAMS + gram[0] if len(gram) == 1 else value._bigram(*np.uint64(gram))] = weight
     return target
 
 

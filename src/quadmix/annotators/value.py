@@ -55,7 +55,7 @@ class Value:
         weights = np.repeat(weights / weights.sum() / scored, scored)
         positions = np.flatnonzero(valset.scored)
         previous, tokens = (valset.tokens[at].astype(np.uint64) for at in (positions - 1, positions))
-        bigrams = np.bincount(_bigram.py_func(previous, tokens).astype(np.int64), weights, BIGRAMS)
+        bigrams = np.bincount(_bigram(previous, tokens).astype(np.int64), weights, BIGRAMS)
         unigrams = np.bincount(tokens.astype(np.int64), weights, load_tokenizer(tokenizer).vocab_size)
         target = np.concatenate([BIGRAM_WEIGHT * bigrams, unigrams])
         return cls(fingerprint(target.astype(np.float32)), tokenizer, target)
@@ -122,9 +122,10 @@ def _value(tokenizer: str, table: Table, average: float, texts: Texts) -> Column
     return [values(table, average, *tokenize(texts.strings, tokenizer))]
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@numba.njit(cache=True, nogil=True)
 def _bigram(previous: Any, token: Any) -> Any:
-    return (np.uint64(previous) << np.uint64(32) | np.uint64(token)) * np.uint64(0x9E3779B97F4A7C15) >> _SHIFT
+    """Of two uint64 ids, or of two arrays of them."""
+    return (previous << np.uint64(32) | token) * np.uint64(0x9E3779B97F4A7C15) >> _SHIFT
 
 
 @numba.njit(cache=True, nogil=True)
@@ -133,7 +134,7 @@ def _features(tokens: Tokens) -> NDArray[np.uint32]:
     for i in range(len(tokens)):
         features[i] = BIGRAMS + tokens[i]
     for i in range(1, len(tokens)):
-        features[len(tokens) + i - 1] = _bigram(tokens[i - 1], tokens[i])
+        features[len(tokens) + i - 1] = _bigram(np.uint64(tokens[i - 1]), np.uint64(tokens[i]))
     return features
 
 

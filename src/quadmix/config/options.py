@@ -270,6 +270,9 @@ class QuickOption(Options):
 class SearchOptions(QuickOption, topic="Search"):
     method: str = option("guided", "How recipes are chosen.", "NAME", choices=METHODS)
     proxies: Annotated[int, Meta(ge=2)] | None = option(None, "Recipes to measure. Default: by device.", "N")
+    shared_base: Size | None = option(
+        None, "Branch the search's proxies from one model, trained on this many tokens.", "N", parse=parse_size
+    )
 
 
 class Trainer(Options, topic="Proxies"):

@@ -48,7 +48,8 @@ def dry_run(run: PreparedRun) -> RunResult:
     for stage in stages:
         rounds = sum(math.ceil(count / slots) for count in stage.batches)
         seconds[stage.name] = seconds.get(stage.name, 0) + rounds * stage.seconds
-    kept = (plan.proxies + plan.repeats) * plan.search_proxy.shape.parameters
+    # A shared base keeps the optimiser's two moments too.
+    kept = (plan.proxies + plan.repeats + 3 * bool(plan.shared_base)) * plan.search_proxy.shape.parameters
     kept += _KEPT_OF_VERDICT * plan.verdict_proxy.shape.parameters
     disk = costs.disk_bytes | {"proxies": 0 if engine.trainer or run.base else 4 * kept}
     if plan.proxies:
@@ -73,6 +74,8 @@ def dry_run(run: PreparedRun) -> RunResult:
 
 
 def _search_stages(run: PreparedRun, general: list[ValSet]) -> Iterator[_Stage]:
+    if run.plan.shared_base:
+        yield _Stage("shared base", [1], sum(_timed(run, run.plan.shared_base, [run.target.search])))
     if run.plan.proxies:
         rounds = find_method(run.config.method).rounds(run.plan.proxies)
         rounds[0] += run.plan.repeats

@@ -6,6 +6,7 @@ from quadmix.experiment.effects import add_effects, effect_sets
 from quadmix.experiment.prepare import PreparedRun, open_folder
 from quadmix.experiment.report import report
 from quadmix.experiment.search import Searched, search
+from quadmix.experiment.shared_base import with_shared_base
 from quadmix.experiment.verdict import Judged, verdict
 from quadmix.experiment.write import write
 from quadmix.results import RunResult
@@ -13,7 +14,7 @@ from quadmix.results import RunResult
 
 def run_stages(run: PreparedRun, saved: SavedCommand) -> RunResult:
     with open_folder(run, saved):
-        run = with_learning_rate(run)
+        run = with_shared_base(with_learning_rate(run))
         searched = search(run)
         judged = judge_run(run, searched)
         run = with_forgetting(run, judged.trials)

@@ -80,6 +80,7 @@ class RunPlan:
     search_window: Window
     rungs: tuple[Rung, ...]  # by rising compute
     multiples: tuple[float, ...]
+    shared_base: ProxySpec | None = None  # what the search's proxies branch from
 
     @property
     def verdict_proxy(self) -> ProxySpec:
@@ -135,6 +136,7 @@ def make_plan(
 
     search, searched = proxy(config.proxy or scale.proxy, tokens), width(tokens) * searches
     rungs = [rung(proxy(*size)) for size in _rung_sizes(config, scale, search, budget)]
+    rungs.sort(key=lambda rung: rung.compute)
     proxies = (config.proxies or scale.proxies.get(config.method, scale.proxies["guided"])) * searches
     return RunPlan(
         tokens=budget,
@@ -142,9 +144,19 @@ def make_plan(
         repeats=min(proxies, int(np.clip(proxies // 10, 4, 16))),
         search_proxy=search,
         search_window=(0.0, searched),
-        rungs=tuple(sorted(rungs, key=lambda rung: rung.compute)),
+        rungs=tuple(rungs),
         multiples=tuple(each for each in scale.multiples if each * budget <= corpus_tokens * config.max_repeats),
+        shared_base=_shared_base(config, search, rungs[0].windows[0], corpus_tokens) if config.shared_base else None,
     )
+
+
+def _shared_base(config: RunConfig, search: ProxySpec, window: Window, corpus_tokens: int) -> ProxySpec:
+    if config.base or config.trainer:
+        raise QuadmixError("--shared-base is for quadmix's own proxies. Leave it out with --base or --trainer.")
+    tokens, most = parse_size(config.shared_base or 0), int((window[1] - window[0]) * corpus_tokens)
+    if tokens > most:
+        raise QuadmixError(f"--shared-base is {tokens:,} tokens, but its part of the corpus has {most:,}. Lower it.")
+    return replace(search, tokens=tokens, training=replace(search.training, decay=False))
 
 
 def _rung_sizes(config: RunConfig, scale: Scale, search: ProxySpec, budget: int) -> list[tuple[str, int]]:

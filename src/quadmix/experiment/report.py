@@ -97,6 +97,7 @@ def describe(run: PreparedRun) -> dict[str, Any]:
             "tokens": plan.tokens,
             "proxies": plan.proxies,
             "proxy_tokens": plan.search_proxy.tokens,
+            **({"shared_base_tokens": plan.shared_base.tokens} if plan.shared_base else {}),
             "pool_share": plan.search_window[1],
             "verdict_seeds": len(plan.verdict_windows),
             **({"trainer": engine.trainer} if engine.trainer else {}),

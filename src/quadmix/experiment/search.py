@@ -202,7 +202,7 @@ class _Steps:
             pool.offsets[:-1][sample],
             [target.search, general.valset] if general else [target.search],
             supply=space.supply,
-            tokens=proxy.tokens,
+            tokens=proxy.tokens if self._run.base else self._run.plan.tokens,  # the user's model sees the whole budget
             vocabulary=proxy.shape.vocabulary,
             max_repeats=space.max_repeats,
         )
