@@ -1,7 +1,7 @@
 """Training for the verdict: the arms of one rung, a few seeds at a time, and random data at other token counts.
 
 A rung costs a proxy for each arm and seed, less the arms that stop early. Identical recipes share their proxies.
-Once a batch is scored, only each arm's first checkpoint stays.
+Once a batch is scored, its checkpoints are discarded, except the largest rung's first few, which later stages use.
 """
 
 from collections import Counter
@@ -55,7 +55,7 @@ class Ladder:
             if not len(lost := np.concatenate(list(failed.values()))):
                 return TrainedRung(rung, arms, trials, indices, dict(diverged))
             diverged.update(name for name, own in failed.items() for _ in own)
-            discard_checkpoints(own[0] for own in trials.values() if 0 in lost)
+            discard_checkpoints(trial for own in trials.values() for seed, trial in enumerate(own) if seed in lost)
             attempts[lost] += 1
         raise QuadmixError(TOO_MANY_DIVERGED)
 
@@ -67,6 +67,8 @@ class Ladder:
         weights, valset = self.run.target.objective.document_weights(held_out), runner.folder.keep_valset(held_out)
         sample, seeds = PassageSample(held_out.task, held_out.passage, weights), len(indices)
         sets = [[valset, *also_scored] if seed < ALSO_SCORED_SEEDS else [valset] for seed in range(seeds)]
+        # Proxies that are not scored on the further sets now need their weights for that later.
+        kept = 0 if rung is not self.run.plan.rungs[-1] else 1 if also_scored else ALSO_SCORED_SEEDS
         running, losses, trials = list(recipes), dict[str, Floats](), dict[str, list[Trial]]()
         for count in [*early_looks(seeds) * any(name in self.stoppable for name in recipes), seeds]:
             for name in running:
@@ -74,7 +76,7 @@ class Ladder:
                 trials[name] = [runner.trial(recipes[name], i, rung.proxy, pool, at, on) for i, at, on in each]
             description = f"Verdict, {rung.proxy.preset}, {count} of {seeds} seeds"
             found = runner.run([trial for name in running for trial in trials[name]], description)[0]
-            discard_checkpoints(trial for name in running for trial in trials[name][1:])
+            discard_checkpoints(trial for name in running for trial in trials[name][kept:])
             losses |= zip(running, found.reshape(len(running), count, -1), strict=True)
             fixed = {name: np.tile(row, (seeds, 1)) for name, row in self.untrained.items()}
             arms = ArmLosses(losses | fixed, weights, sample, seeds, self.named, self.stoppable)

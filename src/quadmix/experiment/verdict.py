@@ -75,7 +75,6 @@ def verdict(
         rungs.append(top)
         chosen = choose(top.arms, chosen, barred) if searched else min(named, key=top.arms.loss)
         if not is_last:
-            discard_checkpoints(trials[0] for trials in top.trials.values())
             names = arms_going_up(top.arms, [named[0], chosen, *given])
             # What was chosen on a smaller proxy is the rival to beat, so it takes every seed.
             ladder = Ladder(run, named, ladder.stoppable - {chosen}, untrained)
