@@ -34,18 +34,22 @@ class Law:
 
     worth: dict = field(default_factory=lambda: {"tiny": 1.0, "small": 1.0})
     trained: list = field(default_factory=list)
+    folders: list = field(default_factory=list)
     key: tuple = ("law",)
 
     def train(self, spec, data, seed, folder, device):
         table = data.pool.table
         useful = np.average(table.domain == table.domains.index("useful"), weights=data.copies * table.tokens)
         self.trained.append((spec, data.copies.max(), data.copies @ table.tokens))
+        self.folders.append(folder)
         noise = 0.002 * np.random.default_rng([seed, round(1e6 * useful)]).normal()
         write_json(folder / "loss.json", 20 - np.log2(spec.tokens) - self.worth[spec.preset] * (useful + noise))
         (folder / "model.safetensors").touch()
         return Trained(np.zeros(1, np.float32), diverged=False)
 
     def evaluate(self, checkpoint, valsets, device):
+        if not (checkpoint / "model.safetensors").exists():
+            raise QuadmixError("The checkpoint was discarded.")
         return [read_json(checkpoint / "loss.json") + np.linspace(-0.1, 0.1, len(each)) for each in valsets]
 
     def estimate_seconds(self, spec, *scored_on):
@@ -85,6 +89,7 @@ def test_the_better_shares_win_and_the_saved_command_resumes(planted, law):
     assert verdict.selections["useful"].shares == pytest.approx(USEFUL | {"other_b": 0, "other_c": 0}, abs=0.01)
     for name, share in (("useful", 0.7), ("other", 0.1)):
         assert verdict.token_multiple.arms[name].value == pytest.approx(2 ** (share - 0.25), rel=0.04)
+    assert verdict["effects"]["general"] and len(set(law.folders)) == len(law.folders)
     assert max(most for _, most, _ in law.trained) <= 1
     assert min(selected / spec.tokens for spec, _, selected in law.trained) > 0.85
     assert not Path("quadmix-compare/dataset").exists() and "dataset" not in result
@@ -131,10 +136,12 @@ def test_recipes_bring_their_own_columns_and_near_equals_tie(planted, law):
         (["/x/mix.json", "/x/mix.csv"], ["mix.json", "mix.csv"]),
         (["/x/mix.json", "/x/mix.json"], ["mix", "mix (2)"]),
         (["/x/random.json", "today=/x/a.json", "/y/today.json"], ["random.json", "today", "y/today"]),
+        (["/x/shares.csv", "/x/mixture.csv"], ["shares", "mixture"]),
     ],
 )
 def test_arms_are_named_after_their_files(given, names):
-    assert list(recipe_files(given)) == names
+    assert list(files := recipe_files(given)) == names
+    assert recipe_files(files) == files  # as a saved configuration gives them back
 
 
 @pytest.mark.parametrize(("worth", "trend"), [(0.0, "fades"), (-1.0, "reverses"), (2.0, "grows")])
@@ -150,7 +157,7 @@ def test_the_headline_is_the_largest_rungs(planted, law, worth, trend):
     if worth < 0:  # the user's own shares are then the best, and are written
         assert verdict.chosen == "other" and verdict.rungs[0].comparisons["random"].high < 0
         assert np.mean(np.array(pq.read_table(result.dataset)["domain"]) == "other_b") > 0.8
-    assert verdict.trend == trend
+    assert verdict.trend == trend and len(set(law.folders)) == len(law.folders)
     kept = {path.parent.name for path in Path("run").glob("proxies/*/*.safetensors")}
     assert len(kept - {*result.search["proxies"], *result.search["repeats"]}) == 2
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +40,7 @@ class GivenArm:
 
 def recipe_files(given: Any) -> dict[str, str]:
     """Each arm's name and absolute path, from an option's value. A recipe in memory is saved in the cache."""
-    if isinstance(given, Mapping) and not given.keys() & _RECIPE_KEYS and not all(map(_is_share, given.values())):
+    if isinstance(given, Mapping) and _is_by_name(given):
         entries: list[tuple[str | None, Any]] = list(given.items())
     else:
         entries = list(map(_split_name, given if isinstance(given, list) else [] if given is None else [given]))
@@ -58,10 +59,16 @@ def recipe_files(given: Any) -> dict[str, str]:
     for own, path in zip(choices, paths, strict=True):
         taken = Counter(name for each in choices for name in set(each))
         name = next((name for name in own if taken[name] == 1), own[0])
-        files[next(each for n in range(len(paths)) if (each := name + f" ({n + 1})" * bool(n)) not in files)] = str(
-            path
-        )
+        numbered = (f"{name} ({number})" if number > 1 else name for number in count(1))
+        files[next(each for each in numbered if each not in files)] = str(path)
     return files
+
+
+def _is_by_name(given: Mapping[str, Any]) -> bool:
+    """Whether it holds recipes by name, and is not itself one. A file may be named as a recipe's key is: shares.csv."""
+    if all(map(_is_share, given.values())):
+        return False
+    return not given.keys() & _RECIPE_KEYS or all(isinstance(value, str | os.PathLike) for value in given.values())
 
 
 def _is_share(value: Any) -> bool:
