@@ -164,6 +164,18 @@ def test_a_branch_that_moves_changes_neither_a_command_nor_a_resumed_run(hub, tm
         assert rows_of(index_of(URL)) == new + old
 
 
+def test_a_commit_that_leaves_shards_and_side_files_alone_keeps_the_index(hub):
+    save(hub.root / "me/set/documents/a.jsonl", [{"id": "1", "text": "A text."}])
+    save(hub.root / "me/set/attributes/q/a.jsonl", [{"id": "1", "attributes": {"good": 0.5}}])
+
+    def key():
+        return index_corpus(describe_corpus(f"{URL}/documents", quality="@attributes/q/good"), ONE).fingerprint
+
+    before = key()
+    hub.add("me/set", "README.md", b"A new card.")
+    assert key() == before
+
+
 def test_a_commit_is_listed_once_and_a_copy_needs_no_hub(hub, monkeypatch, caplog):
     monkeypatch.delenv("QUADMIX_COPY_LIMIT")
     for number in range(12):

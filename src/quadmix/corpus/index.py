@@ -279,7 +279,8 @@ def scan_jobs(spec: CorpusSpec, tokenizer: str, avoid: Sequence[str]) -> list[Sc
         layout = spec.layout(shard.source)
         sides = sidefiles.find_all(shard.path, layout.required)
         names = [layout.text, shard.text, layout.domain, layout.preset, [score.column for score in layout.quality]]
-        key = fingerprint(settings, names, shard.path, shard.stamp, shard.partition, sides)
+        stamps = {column: (side.path, side.stamp) for column, side in sides.items()}  # not the Hub's commit
+        key = fingerprint(settings, names, shard.path, shard.stamp, shard.partition, stamps)
         jobs.append(ScanJob(shard, sides, layout, tokenizer, folder / key, ngrams))
     return jobs
 
