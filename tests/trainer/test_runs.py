@@ -15,6 +15,7 @@ from quadmix.errors import QuadmixError
 from quadmix.execution.local import LocalExecutor
 from quadmix.experiment import engine as engines
 from quadmix.search import guided
+from quadmix.trainer.command import TrainerCommand
 from tests.terminal import printed
 
 STAND_IN = Path(__file__).with_name("stand_in.py")
@@ -95,6 +96,27 @@ def test_a_failure_shows_the_log_and_its_result_is_never_trusted(options, finish
     assert len(calls()) == 3 and [path.name for path in lost.iterdir()] == ["trainer.log"]
     monkeypatch.setenv("REPORT", "items")
     assert quadmix.run(output=folder, **options).verdict == finished[1].verdict and len(calls()) == 1
+
+
+def test_files_that_only_root_can_remove_stop_neither_a_retry_nor_a_run(options, finished, tmp_path, monkeypatch):
+    folder, run, unlink = shutil.copytree(finished[0], tmp_path / "run"), TrainerCommand.run, os.unlink
+    shutil.rmtree(folder / "proxies" / next(iter(finished[1].search["proxies"])))
+    failures = ["exited with status 1"]
+
+    def in_a_container(command, arguments, *rest):
+        (Path(arguments[arguments.index("--output") + 1]) / "of-root").touch()
+        return failures.pop() if failures else run(command, arguments, *rest)
+
+    def as_a_user(path, **where):
+        if Path(path).name == "of-root":
+            raise PermissionError(path)
+        unlink(path, **where)
+
+    monkeypatch.setattr(TrainerCommand, "run", in_a_container)
+    monkeypatch.setattr(os, "unlink", as_a_user)
+    for _ in range(2):
+        assert quadmix.run(output=folder, **options).verdict == finished[1].verdict
+    assert len(calls()) == 1 and len(list(folder.rglob("of-root"))) == 2
 
 
 def test_a_changed_script_trains_anew_and_task_means_are_declared(options, finished, tmp_path, monkeypatch, caplog):

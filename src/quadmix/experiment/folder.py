@@ -16,7 +16,7 @@ from quadmix.config.model import Location
 from quadmix.errors import QuadmixError
 from quadmix.io.output import Output, check_version
 from quadmix.io.record import ALL, RUN, START
-from quadmix.io.storage import atomic, locked, read_json, remove_partials, remove_tree, write_json
+from quadmix.io.storage import atomic, locked, read_json, remove_partials, write_json
 from quadmix.reporting.page import EVIDENCE, PAGE
 from quadmix.valset.store import SUFFIX, read_valset, save_valset
 from quadmix.valset.valset import ValSet
@@ -40,6 +40,10 @@ class RunFolder:
     @property
     def scratch(self) -> Path:
         return self.path / ".quadmix-scratch"
+
+    def clear_scratch(self) -> None:
+        """A trainer in a container may have left files that only root can remove. They stop nothing."""
+        shutil.rmtree(self.scratch, ignore_errors=True)
 
     def keep_valset(self, valset: ValSet) -> Path:
         path = self.path / "valsets" / f"{valset.fingerprint()}{SUFFIX}"
@@ -141,7 +145,7 @@ class RunFolder:
             self._check_results()
             for name in (RESULT, PAGE):  # neither may outlast the dataset that it describes
                 (self.path / name).unlink(missing_ok=True)
-            remove_tree(self.scratch)
+            self.clear_scratch()
             for pattern in ("steps", "valsets", "targets", "pools/*/", "proxies/*/"):
                 for folder in self.path.glob(pattern):
                     remove_partials(folder)

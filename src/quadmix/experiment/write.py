@@ -11,7 +11,7 @@ from quadmix.corpus.pool import discard_derived
 from quadmix.dataset.write import write_dataset
 from quadmix.experiment.folder import RECIPE, VERSION
 from quadmix.experiment.prepare import PreparedRun
-from quadmix.io.storage import fingerprint, remove_tree
+from quadmix.io.storage import fingerprint
 from quadmix.recipe.recipe import Recipe
 from quadmix.reporting.census import take_census
 from quadmix.results import SampleResult
@@ -42,5 +42,5 @@ def write(recipe: Recipe, run: PreparedRun) -> Written:
     manifest = write_dataset(index, recipe, folder.path / "dataset", executor, **options, on_selection=census)
     folder.write_editable(RECIPE, Recipe.from_json(manifest["recipe"]).to_json())
     written = Written(SampleResult(manifest), census(None, manifest["key"]))
-    remove_tree(folder.scratch)
+    folder.clear_scratch()
     return written

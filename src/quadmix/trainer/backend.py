@@ -9,6 +9,7 @@ import shlex
 import shutil
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from quadmix.base.progress import log
 from quadmix.dataset.formats import FORMATS
 from quadmix.errors import DiskFull, QuadmixError
 from quadmix.execution.jobs import ATTEMPTS
-from quadmix.io.storage import holds_array, naming_full_disk, remove_tree, save_array, write_json
+from quadmix.io.storage import holds_array, naming_full_disk, save_array, write_json
 from quadmix.proxy.backend import ProxyData, ProxySpec, Trained
 from quadmix.tokenizer import load_tokenizer
 from quadmix.trainer.checkpoint import CONFIG, check_tokenizer, checkpoint_losses, discard_checkpoint, keep_checkpoint
@@ -94,12 +95,13 @@ class TrainerBackend:
 
     def _run(self, arguments: list[str], output: Path, log_file: Path) -> None:
         for attempt in range(1, ATTEMPTS + 1):
-            remove_tree(output)
             output.mkdir()
             if not (failure := self.command.run(arguments, log_file, self.environment)):
                 return
             if attempt < ATTEMPTS:
                 log.warning("The trainer %s. Its proxy starts again.", failure)
+                with suppress(FileNotFoundError):  # moved first, since some of its files may not be ours to remove
+                    shutil.rmtree(output.rename(output.with_name(f"failed-{attempt}")), ignore_errors=True)
         raise QuadmixError(
             f"The trainer failed {ATTEMPTS} times on one proxy, and last {failure}. "
             "Mend the cause and run the command again."
