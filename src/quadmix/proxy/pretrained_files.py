@@ -71,7 +71,7 @@ def pin_model(reference: str) -> PinnedModel:
             raise QuadmixError(f"{reference} has no config.json. Give the model's folder, or a model on the Hub.")
         if not any((folder / file).is_file() for file in (_WEIGHTS, _INDEX)):
             raise _no_safetensors(reference)
-        files = [folder / "config.json", *sorted(folder.glob("model*.safetensors"))]
+        files = [folder / "config.json", *sorted(folder.glob("*.safetensors"))]  # an index may name any of them
         return PinnedModel(
             str(folder), fingerprint([_digest(file, file.stat().st_mtime_ns) for file in files]), on_hub=False
         )
