@@ -9,22 +9,33 @@ import torch
 from quadmix.config.defaults import TOKENIZER
 from quadmix.config.presets import Shape, Training
 from quadmix.corpus.scan import tokenize
+from quadmix.evaluate.evaluator import LossEvaluator
+from quadmix.io.storage import save_array
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.train import train
 from quadmix.tokenizer import load_tokenizer
+from quadmix.valset.valset import ValSet
 
 SHAPE = Shape(layers=2, width=128, heads=4, mlp_width=256, context=128)
 TRAINING = Training(learning_rate=3e-3, negatives=512)
 BUDGET = 3_000_000
 
 
-def train_judge(dataset: Path, seed: int, folder: Path, shape: Shape = SHAPE, training: Training = TRAINING) -> None:
+def train_judge(dataset: Path, seed: int, folder: Path) -> None:
     """One pass over the dataset's documents end to end, cut into rows that are then shuffled."""
     torch.set_num_threads(1)
     texts = pq.read_table(sorted(dataset.glob("*.parquet")), columns=["text"])["text"].combine_chunks()
     tokens, offsets = tokenize(texts.cast("large_string"), TOKENIZER)
     tokens = np.insert(tokens, offsets[1:], load_tokenizer(TOKENIZER).end_of_text)
-    rows = np.lib.stride_tricks.sliding_window_view(tokens, shape.context + 1)[:: shape.context]
-    model, losses = train(np.random.default_rng(seed).permutation(rows), shape, training, seed)
+    rows = np.lib.stride_tricks.sliding_window_view(tokens, SHAPE.context + 1)[:: SHAPE.context]
+    model, losses = train(np.random.default_rng(seed).permutation(rows), SHAPE, TRAINING, seed)
     save_checkpoint(model, folder, TOKENIZER)
-    np.save(folder / "training_loss.npy", losses)
+    save_array(folder / "training_loss.npy", losses)
+
+
+def judge_losses(valset: ValSet, folder: Path) -> np.ndarray:
+    """Each item's loss under the model in `folder`, which keeps them."""
+    if not (path := folder / f"losses-{valset.fingerprint()}.npy").exists():
+        torch.set_num_threads(1)
+        save_array(path, LossEvaluator().evaluate(folder, [valset], "cpu")[0])
+    return np.load(path)
