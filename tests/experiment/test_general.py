@@ -65,7 +65,8 @@ def test_the_parts_share_no_document_and_keep_to_their_size_and_the_domains_shar
         assert not set(search.valset.passage) & set(verdict.valset.passage)
         for part in (search, verdict):
             valset, shares = part.valset, np.array([tokens[name] for name in part.valset.tasks])
-            assert part.domain_weights == pytest.approx(shares / shares.sum()) and len(shares) > 0.9 * len(sizes)
+            assert np.bincount(part.valset.task, part.weights) == pytest.approx(shares / shares.sum())
+            assert len(shares) > 0.9 * len(sizes)
             assert np.diff(valset.offsets).max() <= context and valset.scored_counts().min() > 0
             assert not valset.scored[valset.offsets[:-1]].any()
             assert scored is None or valset.scored.sum() < 4400

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from quadmix.base.arrays import Floats
 from quadmix.base.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
+from quadmix.corpus.kept import pool_draws
 from quadmix.corpus.scan import tokenize
 from quadmix.errors import QuadmixError
 from quadmix.execution import Executor
@@ -35,11 +36,6 @@ _CANDIDATE = np.dtype([("key", "u8"), ("domain", "i4"), ("tokens", "i8"), ("part
 class GeneralText:
     valset: ValSet  # an item is a passage, and `valset.passage` is its document
     weights: Floats  # [items], with sum 1: each domain has its share of the corpus's tokens
-
-    @property
-    def domain_weights(self) -> Floats:
-        """[valset.tasks]"""
-        return np.bincount(self.valset.task, self.weights).astype(np.float64)
 
 
 @dataclass(frozen=True)
@@ -79,7 +75,7 @@ class Reserve:
 
 
 def open_reserve(index: CorpusIndex, folder: Path, executor: Executor, seed: int) -> Reserve:
-    """It depends on the corpus and the seed alone, so all proxies of a run and of its rescores go without the same."""
+    """It depends on the index and the seed alone. A rescore whose target leaves out other documents changes a few."""
     path = folder / f"{fingerprint(VERSION, index.fingerprint, seed)}{SUFFIX}"
     sizes = dict(zip(index.domains, index.domain_tokens.tolist(), strict=True))
     with suppress(QuadmixError, FileNotFoundError):  # an absent or damaged one is drawn again
@@ -133,7 +129,7 @@ def _draw(index: CorpusIndex, executor: Executor, seed: int) -> tuple[NDArray[np
 def _candidates(index: CorpusIndex, ceilings: Floats, rates: Floats, seed: int, part: int) -> NDArray[np.void]:
     table = index.table(part)
     drawn = uniform(table.key, seed, "reserve") < rates[table.domain]
-    rows = np.flatnonzero(drawn & (uniform(table.key, seed, "pool") < ceilings[table.domain]) & (table.tokens > 1))
+    rows = np.flatnonzero(drawn & (pool_draws(table.key, seed) < ceilings[table.domain]) & (table.tokens > 1))
     found = np.full(len(rows), part, _CANDIDATE)
     for name in ("key", "domain", "tokens", "row"):
         found[name] = getattr(table, name)[rows]

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from quadmix.base.hashing import uniform
 from quadmix.corpus.index import CorpusIndex
+from quadmix.corpus.kept import pool_draws
 from quadmix.execution import Executor
 from quadmix.io.tables.files import FILE_COLUMN, SOURCE_COLUMN
 from quadmix.selection.streaming import Selection
@@ -74,7 +74,7 @@ def _count(
     distinct = np.bincount(table.domain, sizes * kept, len(index.domains)).astype(np.int64)
     scored = np.zeros((len(index.domains), len(index.criteria)), bool)
     scored[table.domain] = True if table.absent is None else ~table.absent  # alike throughout a part
-    priorities, picks = uniform(table.key, seed, "pool"), []  # a streamed corpus keeps the lowest draws' text on disk
+    priorities, picks = pool_draws(table.key, seed), []  # a streamed corpus keeps the lowest draws' text on disk
     for domain in shown:
         members = np.flatnonzero(table.domain == domain)
         for side in (members[kept[members]], members[~kept[members]]):

@@ -2,20 +2,17 @@
 
 import io
 import shlex
-from collections.abc import Iterable, Iterator, Sequence
 from functools import singledispatch
 from typing import Any
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 
 from quadmix import results
 from quadmix.base.messages import listed, printable
 from quadmix.base.sizes import format_size
-
-Parts = Iterator[str | Table]
-_ROWS_SHOWN = 60
+from quadmix.results.fit import fit_parts
+from quadmix.results.run import run_parts
+from quadmix.results.tables import ROWS_SHOWN, Parts, figure, first_rows, table_of
 
 
 def print_result(result: results.Result, **settings: Any) -> Console:
@@ -30,27 +27,6 @@ def to_html(result: results.Result) -> str:
     return console.export_html(inline_styles=True, code_format='<pre style="white-space:pre-wrap">{code}</pre>')
 
 
-def _table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], wrap: bool = True) -> Table:
-    """The first column is a name; the others are figures. Without `wrap`, only names break on a narrow terminal."""
-    table = Table(title=printable(title), title_justify="left", box=box.SIMPLE_HEAD)
-    for number, name in enumerate(header):
-        whole = number > 0 and not wrap
-        table.add_column(printable(name), justify="right" if number else "left", overflow="fold", no_wrap=whole)
-    for row in rows:
-        table.add_row(*map(printable, row))
-    return table
-
-
-def _first_rows(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> Parts:
-    if rows:
-        more = f" ({_ROWS_SHOWN} of {len(rows):,}; --json has all)" * (len(rows) > _ROWS_SHOWN)
-        yield _table(title + more, header, rows[:_ROWS_SHOWN])
-
-
-def _figure(value: float | None, form: str) -> str:
-    return "–" if value is None else format(value, form)
-
-
 def _estimate(value: float | None, error: float | None, sign: str) -> str:
     return "" if value is None else f"{value:{sign}.4f}" + ("" if error is None else f" ± {error:.4f}")
 
@@ -62,8 +38,6 @@ def _parts(result: results.Result) -> Parts:
 
 @_parts.register
 def _run(result: results.RunResult) -> Parts:
-    from quadmix.results.run import run_parts
-
     return run_parts(result)
 
 
@@ -77,7 +51,7 @@ def _sample(result: results.SampleResult) -> Parts:
         (name, *cells(row.tokens_before, before), *cells(row.tokens_after, result.tokens))
         for name, row in result.domains.items()
     ]
-    yield _table("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
+    yield table_of("Tokens by domain", ("Domain", "Corpus", "Share", "Output", "Share"), rows)
     yield _left_out(result.duplicates)
     if targets := result.decontamination.targets:
         yield f"Left out for overlapping {listed(targets)}: {result.contaminated:,} documents"
@@ -90,7 +64,7 @@ def _sample(result: results.SampleResult) -> Parts:
 def _annotate(result: results.AnnotateResult) -> Parts:
     if domains := result.domains:
         rows = [(name, f"{count:,}", f"{count / sum(domains.values()):.1%}") for name, count in domains.items()]
-        yield _table("Documents by domain", ("Domain", "Documents", "Share"), rows)
+        yield table_of("Documents by domain", ("Domain", "Documents", "Share"), rows)
     empty = f", of which {result.empty:,} have no text," if result.empty else ""
     yield f"{result.documents:,} documents{empty} are in {result.path}. Next:"
     yield f"quadmix run {shlex.quote(result.path)} {result.flags} -o RUN"
@@ -102,7 +76,7 @@ def _duplicate_rates(rates: results.DuplicateRates) -> Parts:
         for name, entry in sorted(rates.domains.items(), key=lambda item: -item[1]["documents"])
     ]
     near = "Near copies" + ", estimated" * rates.near_is_estimated
-    yield from _first_rows("Duplicates", ("Domain", "Documents and copies", "Exact copies", near), rows)
+    yield from first_rows("Duplicates", ("Domain", "Documents and copies", "Exact copies", near), rows)
     yield _left_out(rates)
 
 
@@ -116,26 +90,26 @@ def _inspect(result: results.InspectResult) -> Parts:
         (entry["name"], entry["type"], f"{entry['null_share']:.0%}", entry["distinct"] or "", entry["could_be"] or "")
         for entry in result.columns
     ]
-    yield from _first_rows("Columns, from the first rows", ("Column", "Type", "Null", "Distinct", "Could be"), columns)
-    for entry in [entry for entry in result.columns if entry["lacking_shards"]][:_ROWS_SHOWN]:
+    yield from first_rows("Columns, from the first rows", ("Column", "Type", "Null", "Distinct", "Could be"), columns)
+    for entry in [entry for entry in result.columns if entry["lacking_shards"]][:ROWS_SHOWN]:
         count, example = f"{entry['lacking_shards']:,} of {result.shards:,}", entry["lacking_example"]
         yield f"{count} shards lack the column {entry['name']!r}, such as {example}."
     domains = [
         (name, f"{entry['documents']:,}", format_size(entry["tokens"]), f"{entry['share']:.1%}")
         for name, entry in sorted(result.domains.items(), key=lambda item: -item[1]["tokens"])
     ]
-    yield from _first_rows("Domains", ("Domain", "Documents", "Tokens", "Share"), domains)
+    yield from first_rows("Domains", ("Domain", "Documents", "Tokens", "Share"), domains)
     yield from _duplicate_rates(result.duplicates)
     scores = [
         (
             name + ":low" * (entry["better"] == "low"),
-            *(_figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
-            _figure(entry["largest_tie"], ".0%"),
+            *(figure(entry["percentiles"][percentile], ".3g") for percentile in ("1", "50", "99")),
+            figure(entry["largest_tie"], ".0%"),
             f"{entry['missing']:,}",
         )
         for name, entry in result.scores.items()
     ]
-    yield from _first_rows("Scores", ("Score", "1%", "Median", "99%", "Largest tie", "Missing"), scores)
+    yield from first_rows("Scores", ("Score", "1%", "Median", "99%", "Largest tie", "Missing"), scores)
     yield f"Shards: {result.shards:,}. Documents: {result.documents:,}. Tokens: {result.tokens:,}."
     if not scores:
         yield "No score column was named or found, so a recipe can only weigh domains. Give one with --quality."
@@ -152,8 +126,8 @@ def _valset(result: results.ValsetResult) -> Parts:
 
     header = ["Docs", "Held out", "Tokens", "Scored", "Share"]
     groups = result.categories if list(result.categories) != list(result.tasks) else {}
-    yield _table("", ["Task", *header], [row(*task) for task in result.tasks.items()])
-    yield _table("", ["Category", *header], [*(row(*group) for group in groups.items()), row("All", result)])
+    yield table_of("", ["Task", *header], [row(*task) for task in result.tasks.items()])
+    yield table_of("", ["Category", *header], [*(row(*group) for group in groups.items()), row("All", result)])
     if result.get("examples"):
         yield from (*(f"{example['id']}: {example['text']}" for example in result.examples), "")
     yield f"Source: {result.source}"
@@ -178,7 +152,7 @@ def _score(result: results.ScoreResult) -> Parts:
         rows = [row(*task, sign) for task in each.tasks.items()]
         if list(each.categories) != list(each.tasks):
             rows += [[""], *(row(*category, sign) for category in each.categories.items())]
-        yield _table(title, ["Task", "Docs", "Loss (nats)", "Bits per byte"], [*rows, [""], row("All", each, sign)])
+        yield table_of(title, ["Task", "Docs", "Loss (nats)", "Bits per byte"], [*rows, [""], row("All", each, sign)])
     yield "± is one standard error. Lower is better."
     if any(difference.loss is None for difference in result.differences):
         yield "Models with different tokenizers compare only in bits per byte."
@@ -194,14 +168,12 @@ def _eval(result: results.EvalResult) -> Parts:
     for each in (*result.models, *result.differences):
         title, sign = (f"{each.model} less {each.baseline}", "+") if "baseline" in each else (each.model, "")
         rows = [*(row(*task, sign) for task in each.tasks.items()), [""], row("Mean", each, sign)]
-        yield _table(title, ["Task", "Items", "Accuracy", "Centred", "Margin", "Share"], rows)
+        yield table_of(title, ["Task", "Items", "Accuracy", "Centred", "Margin", "Share"], rows)
     yield "± is one standard error. Higher is better. Over all of CORE's tasks, the centred mean is the CORE score."
 
 
 @_parts.register
 def _fit(result: results.FitResult) -> Parts:
-    from quadmix.results.fit import fit_parts
-
     return fit_parts(result)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 
 from quadmix import results
 from quadmix.base.sizes import format_size
-from quadmix.results.display import Parts, _figure, _table
+from quadmix.results.tables import Parts, figure, table_of
 
 _ROWS_SHOWN = 20  # of losses, and of proposals
 
@@ -22,7 +22,7 @@ _COLUMNS: tuple[tuple[str, str, Callable[[Mapping[str, float]], str]], ...] = (
 def fit_parts(result: results.FitResult) -> Parts:
     rows = sorted(result.domains.items(), key=lambda item: -item[1]["share"])
     columns = {heading: cell for heading, key, cell in _COLUMNS if key in rows[0][1]}
-    yield _table(
+    yield table_of(
         f"The {'best' if result.runs else 'natural'} mixture, in % of tokens",
         ["Domain", *columns],
         [[domain, *(cell(row) for cell in columns.values())] for domain, row in rows],
@@ -46,7 +46,7 @@ def _fit(result: results.FitResult) -> Parts:
     yield (
         f"Predicted loss: {objective['predicted']:.4f} for the best mixture, {objective['predicted_at_mean']:.4f} for "
         f"the mean, {best_run['predicted']:.4f} for the best run ({best_run['id']!r}, measured "
-        f"{_figure(best_run['measured'], '.4f')}{'' if best_run['within_limits'] else ', outside the limits'})."
+        f"{figure(best_run['measured'], '.4f')}{'' if best_run['within_limits'] else ', outside the limits'})."
     )
     yield (
         f"The best mixture is a prediction: train it once before a large run. It differs from the nearest run "
@@ -58,10 +58,10 @@ def _fit(result: results.FitResult) -> Parts:
         losses.sort(key=lambda item: (-item[1]["weight"], item[1]["r2"] or 0))
         title += f": {_ROWS_SHOWN} of {len(losses):,} losses, by weight and then worst first (--json has all)"
     fits = [
-        [task, f"{fit['weight']:.1%}", *map(_figure, (fit["spearman"], fit["r2"], fit["rmse"]), (".3f", ".3f", ".3g"))]
+        [task, f"{fit['weight']:.1%}", *map(figure, (fit["spearman"], fit["r2"], fit["rmse"]), (".3f", ".3f", ".3g"))]
         for task, fit in [("weighted mean", objective | {"weight": 1}), *losses[:_ROWS_SHOWN]]
     ]
-    yield from ("", _table(title, ["Loss", "Weight", "Spearman", "R²", "RMSE"], fits))
+    yield from ("", table_of(title, ["Loss", "Weight", "Spearman", "R²", "RMSE"], fits))
 
 
 def _proposals(result: results.FitResult) -> Parts:
@@ -70,7 +70,7 @@ def _proposals(result: results.FitResult) -> Parts:
 
     rows = [(run, largest(shares)) for run, shares in result.proposals.items()]
     more = f" ({_ROWS_SHOWN} of {len(rows):,})" * (len(rows) > _ROWS_SHOWN)
-    yield _table("Mixtures to train next" + more, ["Run", "Largest shares"], rows[:_ROWS_SHOWN])
+    yield table_of("Mixtures to train next" + more, ["Run", "Largest shares"], rows[:_ROWS_SHOWN])
     if "files" in result:
         yield f"Train those in {result.files['proposals']}, add their losses, and fit {result.files['runs']} next."
     else:

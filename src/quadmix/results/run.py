@@ -9,7 +9,7 @@ from quadmix import results
 from quadmix.base.messages import first_few
 from quadmix.base.sizes import format_size
 from quadmix.results.arms import held_back_by, model_of, rungs_of, share_ranges, shares_by_domain, written_arm
-from quadmix.results.display import Parts, _figure, _first_rows, _table
+from quadmix.results.tables import Parts, figure, first_rows, table_of
 
 _AFTER_DEMO = """
 To try it on your own text:
@@ -58,10 +58,10 @@ def _arms(result: results.RunResult) -> Parts:
     ]
     yield f"Held-out loss of {model_of(result, rung)}, and how far it is above {reference}'s"
     header = (f"{verdict.documents:,} items, {rung['seeds']} seeds", "Loss", "Above", "95% interval")
-    yield _table("", header, rows, wrap=False)
+    yield table_of("", header, rows, wrap=False)
     if multiples := (verdict.get("token_multiple") or {}).get("arms"):
         texts = [(name, entry["text"]) for name, entry in multiples.items()]
-        yield _table("", ("Selection", "Random tokens for the same loss"), texts)
+        yield table_of("", ("Selection", "Random tokens for the same loss"), texts)
 
 
 def _ladder(result: results.RunResult) -> Parts:
@@ -72,7 +72,7 @@ def _ladder(result: results.RunResult) -> Parts:
             name = f"{rung['proxy']}, {format_size(rung['tokens'])} tokens"
             rows.append((name, f"{rung['compute']:.3g}x", *_with_ends(rung["comparisons"][rival])))
         yield f"The gain of {arm} over {rival}, by size of model"
-        yield _table("", ("Proxy", "Compute", "Gain", "95% interval"), rows, wrap=False)
+        yield table_of("", ("Proxy", "Compute", "Gain", "95% interval"), rows, wrap=False)
 
 
 def _effects(result: results.RunResult) -> Parts:
@@ -88,25 +88,25 @@ def _effects(result: results.RunResult) -> Parts:
         if options:
             yield "Right and Wrong are the options of held-out questions. Accuracy is in points."
         rows = [(arm, *(cells[arm] for cells in columns.values())) for arm in general or options]
-        yield _table("", ["Selection", *columns], rows, wrap=False)
+        yield table_of("", ["Selection", *columns], rows, wrap=False)
     if forgetting := result.get("base", {}).get("forgetting"):
         yield f"Forgetting: the rise in loss on {forgetting['data']}, from {forgetting['untouched']:.3f} untouched"
         rises = [(arm, _plus_minus(entry, "rise")) for arm, entry in forgetting["arms"].items()]
-        yield _table("", ["Selection", "Rise"], rises)
+        yield table_of("", ["Selection", "Rise"], rises)
 
 
 def _shares(result: results.RunResult) -> Parts:
     if "domains" not in result:
         arms, domains = shares_by_domain(result.verdict)
         rows = [(name, *(f"{share:.1%}" for share in shares)) for name, shares in domains]
-        yield from _first_rows("Share of tokens", ["Domain", *arms], rows)
+        yield from first_rows("Share of tokens", ["Domain", *arms], rows)
         return
     ranges = {name: [f"{each['low']:.1%} to {each['high']:.1%}"] for name, each in share_ranges(result).items()}
     by_share = sorted(result.domains.items(), key=lambda item: (-item[1].share_after, -item[1].share_before))
     rows = [
         (name, f"{row.share_before:.1%}", f"{row.share_after:.1%}", *ranges.get(name, ())) for name, row in by_share
     ]
-    yield from _first_rows("Share of tokens", ["Domain", "Corpus", "Dataset", *["In refits"] * bool(ranges)], rows)
+    yield from first_rows("Share of tokens", ["Domain", "Corpus", "Dataset", *["In refits"] * bool(ranges)], rows)
 
 
 def _search(result: results.RunResult) -> Parts:
@@ -116,7 +116,7 @@ def _search(result: results.RunResult) -> Parts:
         yield f"{option} held the search back on {first_few(bounded)}. Raise it for a narrower dataset."
     yield "Spread across recipes / noise across seeds (near 1 tells nothing apart):"
     for strategy, row in search["signal_and_noise"].items():
-        yield f"  {strategy:<13}{row['spread']:.3f} / {row['noise']:.3f} = {_figure(row['ratio'], '.1f')}"
+        yield f"  {strategy:<13}{row['spread']:.3f} / {row['noise']:.3f} = {figure(row['ratio'], '.1f')}"
     if (fit := search["cross_validation"]["spearman"]) is not None:
         yield f"The fit ranks proxies that it has not seen at Spearman {fit:.2f}."
     if (unseen := result.verdict.unseen_share) < 0.999:
@@ -133,7 +133,7 @@ def _search(result: results.RunResult) -> Parts:
 def _spans(valset: dict[str, Any]) -> Parts:
     if valset["strategy"] == "auto":
         rows = [(task, span) for task, span in valset["spans"].items() if span not in ("answer", "text")]
-        yield from _first_rows("Chosen spans", ("Task", "Scored on"), rows)
+        yield from first_rows("Chosen spans", ("Task", "Scored on"), rows)
 
 
 def _dry_run(result: results.RunResult) -> Parts:
