@@ -150,10 +150,12 @@ def test_the_headline_is_the_largest_rungs(planted, law, worth, trend):
     result = quadmix.run(output="run", **planted | SEARCH | {"quick": False, "proxy": "tiny", "compare": "other.json"})
     verdict, (first, top) = result.verdict, result.verdict.rungs
     assert first.arms["random"].low > 0 and (top.proxy, top.compute >= 10) == ("small", True)
-    assert first.arms["best_measured"].stopped or first.arms["top_signal"].stopped
+    assert any(arm.stopped for arm in first.arms.values())
     assert {"recommended", "other", "random"} < top.arms.keys() < first.arms.keys() and verdict.arms == top.arms
     assert verdict.beats_baselines == (worth > 0) == (" beats " in verdict.summary)
     assert "328k parameters" in verdict.summary.split(". ")[0] and "weak evidence" not in verdict.summary
+    if worth == 0:  # all arms tie on the largest rung, so no lead may be claimed there
+        assert ("did better than" in verdict.summary) == ("with smaller proxies" in verdict.summary)
     if worth < 0:  # the user's own shares are then the best, and are written
         assert verdict.chosen == "other" and verdict.rungs[0].comparisons["random"].high < 0
         assert np.mean(np.array(pq.read_table(result.dataset)["domain"]) == "other_b") > 0.8

@@ -166,7 +166,8 @@ def _token_multiple(ladder: Ladder, top: TrainedRung, wanted: list[str]) -> dict
 def _summary(record: dict[str, Any], run: PreparedRun, top: TrainedRung, barred: dict[str, str]) -> str:
     text, chosen, first, rungs = record["summary"], record["chosen"], top.arms.named[0], record["rungs"]
     if chosen != first and record["selections"][chosen]["role"] == "searched":
-        text += f" It did better than {subject(first)}, so the dataset is its selection."
+        where = "" if top.arms.gain(first, chosen).high < 0 else " with smaller proxies"
+        text += f" It did better than {subject(first)}{where}, so the dataset is its selection."
     if record["token_multiple"] and chosen != RANDOM:
         text += f" To reach its loss, random data needs {record['token_multiple']['arms'][chosen]['text']} the tokens."
     for name, reason in barred.items():
