@@ -57,7 +57,7 @@ class Value:
         previous, tokens = (valset.tokens[at].astype(np.uint64) for at in (positions - 1, positions))
         bigrams = np.bincount(_bigram(previous, tokens).astype(np.int64), weights, BIGRAMS)
         unigrams = np.bincount(tokens.astype(np.int64), weights, load_tokenizer(tokenizer).vocab_size)
-        target = np.concatenate([BIGRAM_WEIGHT * bigrams, unigrams])
+        target = np.concatenate([BIGRAM_WEIGHT * bigrams, unigrams], dtype=np.float64)
         return cls(fingerprint(target.astype(np.float32)), tokenizer, target)
 
     @property
