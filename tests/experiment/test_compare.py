@@ -154,6 +154,11 @@ def test_the_headline_is_the_largest_rungs(planted, law, worth, trend):
     assert {"recommended", "other", "random"} < top.arms.keys() < first.arms.keys() and verdict.arms == top.arms
     assert verdict.beats_baselines == (worth > 0) == (" beats " in verdict.summary)
     assert "328k parameters" in verdict.summary.split(". ")[0] and "weak evidence" not in verdict.summary
+    assert "a first look, with small proxies" in verdict.summary
+    if worth > 0:
+        assert " beats other, random and " in verdict.summary and "A first look" in Path(result.report).read_text(
+            "utf-8"
+        )
     if worth == 0:  # all arms tie on the largest rung, so no lead may be claimed there
         assert ("did better than" in verdict.summary) == ("with smaller proxies" in verdict.summary)
     if worth < 0:  # the user's own shares are then the best, and are written

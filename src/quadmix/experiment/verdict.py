@@ -20,6 +20,7 @@ from quadmix.experiment.trials import Trial, window_copies
 from quadmix.io.storage import fingerprint
 from quadmix.recipe.recipe import Recipe
 from quadmix.results import Verdict
+from quadmix.results.arms import is_first_look
 from quadmix.search.ladder import TRENDS, arms_going_up, gains_over_random, token_multiple, trend
 from quadmix.search.verdict import RANDOM, baselines, choose, controls, decide, describe_arms, ranking, subject
 from quadmix.selection.in_memory import Documents
@@ -179,18 +180,16 @@ def _summary(record: dict[str, Any], run: PreparedRun, top: TrainedRung, barred:
         before, after = (-gain if chosen == RANDOM else gain for gain in gains)
         text += f" The gain of {arm} over random {TRENDS[record['trend']]}: {before:+.3f} nats, then {after:+.3f} with"
         text += f" {rungs[-1]['compute']:.3g} times the compute."
-    return text + TASK_MEANS_NOTE * (not record["covers_items"]) + _caveat(run)
+    return text + TASK_MEANS_NOTE * (not record["covers_items"]) + _caveat(run, rungs[-1])
 
 
-def _caveat(run: PreparedRun) -> str:
-    """For a verdict whose largest proxy is too small to stand for the user's model."""
-    remedy = "add a larger --verdict-proxy" + " or drop --quick" * run.config.quick
-    if run.base:
-        return " That is a first look, with short branches. Before a large run, drop --quick." * run.config.quick
-    if run.plan.verdict_proxy.training.prior and not run.runner.engine.trainer:
-        doubt = "weak evidence: so small a proxy learns little more than word frequencies"
-    elif run.config.quick and len(run.plan.rungs) == 1:
-        doubt = "a first look, with one small size of proxy"
-    else:
+def _caveat(run: PreparedRun, top: dict[str, Any]) -> str:
+    """For a verdict whose largest rung is too small to stand for the user's model."""
+    if not is_first_look(top, by_trainer := bool(run.runner.engine.trainer)):
         return ""
-    return f" That is {doubt}. Before a large run, {remedy}."
+    doubt, remedy = "a first look, with small proxies", "add a larger --verdict-proxy"
+    if run.base:
+        doubt, remedy = "a first look, with short branches", "raise --proxy-tokens"
+    elif run.plan.verdict_proxy.training.prior and not by_trainer:
+        doubt = "weak evidence: so small a proxy learns little more than word frequencies"
+    return f" That is {doubt}. Before a large run, {remedy}{' or drop --quick' * run.config.quick}."

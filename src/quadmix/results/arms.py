@@ -42,12 +42,13 @@ def model_of(result: dict[str, Any], rung: dict[str, Any]) -> str:
     return f"{format_size(rung['parameters'])}-parameter models trained on {tokens}"
 
 
-def is_first_look(result: dict[str, Any]) -> bool:
-    """Whether the headline's models are smaller than the preset `1m`, or read too few tokens to train that."""
-    rung, least = rungs_of(result)[-1], preset("1m")[0].body_parameters
-    return rung["tokens"] < _TOKENS_PER_PARAMETER * least or (
-        rung["parameters"] < least and "trainer" not in result["plan"]
-    )
+def is_first_look(rung: dict[str, Any], by_trainer: bool) -> bool:
+    """Whether a rung's models are smaller than the preset `1m`, or read too few tokens to train that.
+
+    The size of a trainer's models is not known.
+    """
+    least = preset("1m")[0].body_parameters
+    return rung["tokens"] < _TOKENS_PER_PARAMETER * least or (rung["parameters"] < least and not by_trainer)
 
 
 def share_ranges(result: dict[str, Any]) -> dict[str, dict[str, float]]:

@@ -223,14 +223,14 @@ def decide(arms: ArmLosses, chosen: str, size: str = "", all_baselines: bool = T
         gains = {name: arms.pair(chosen, name) for name in others}
         against = min(arms.baselines, key=lambda name: (arms.is_stopped(name), gains[name].gain))
         unbeaten = [name for name in arms.baselines if gains[name].low <= 0]
-        beaten = "every baseline" if all_baselines else " and ".join(arms.baselines)
+        beaten = "every baseline" if all_baselines else _joined(arms.baselines, "and")
         claim = "is not ahead of the baselines beyond noise" if unbeaten else f"beats {beaten} on held-out items"
         claim = f"is behind {against}" if gains[against].high < 0 else claim
         beats, name = not unbeaten, subject(chosen)
         summary = f"{name[0].upper()}{name[1:]} {claim}{size}. "
         summary += f"Against the strongest baseline, {against}: {gains[against]}."
         if unbeaten and against not in unbeaten:
-            summary += f" It cannot be told apart from {' or '.join(unbeaten)}."
+            summary += f" It cannot be told apart from {_joined(unbeaten, 'or')}."
     return {
         "summary": summary,
         "beats_baselines": beats,
@@ -248,15 +248,20 @@ def ranking(arms: ArmLosses, best: str, size: str) -> str:
     same = [name for name in rivals if np.array_equal(arms.losses[name], arms.losses[best])]
     tied = [name for name in rivals if gains[name].low <= 0 and name not in same]
     behind = [name for name in rivals if gains[name].low > 0]
-    text = f"A tie: {' and '.join([best, *same])} are the same recipe. " * bool(same)
+    text = f"A tie: {_joined([best, *same], 'and')} are the same recipe. " * bool(same)
     if tied:
-        text += f"A tie: {best} cannot be told apart from {' or '.join(tied)}{size}. "
+        text += f"A tie: {best} cannot be told apart from {_joined(tied, 'or')}{size}. "
         text += f"Against {tied[0]}: {gains[tied[0]]}. "
     if behind:
-        text += f"The recipe {best} is ahead of {' and '.join(behind)}{'' if tied else size}. "
+        text += f"The recipe {best} is ahead of {_joined(behind, 'and')}{'' if tied else size}. "
         text += f"Against {behind[0]}: {gains[behind[0]]}. "
     return text
 
 
 def subject(arm: str) -> str:
     return _SUBJECTS.get(arm, f"the recipe {arm}")
+
+
+def _joined(names: Sequence[str], last: str) -> str:
+    """As in "a, b and c"."""
+    return f"{', '.join(names[:-1])} {last} {names[-1]}" if names[1:] else names[0]
