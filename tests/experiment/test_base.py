@@ -125,6 +125,8 @@ def test_a_run_beats_random_and_the_untouched_base(tmp_path, planted, monkeypatc
 
     verdict, record = result.verdict, result["base"]
     assert verdict.comparisons["random"].low > 0 and verdict.comparisons["base"].low > 0
+    bound = result.search["max_regression"]["general"]
+    assert bound["binding"] and not bound["measured"] and result.domains["useful"].share_after < 0.95
     assert verdict["selections"]["base"]["role"] == "untrained" and len(verdict["rungs"]) == 1
     losses = {row["rate"]: row["loss"] for row in record["probe"]["rates"]}
     assert losses[record["learning_rate"]] < record["probe"]["untouched"] + TOLERANCE

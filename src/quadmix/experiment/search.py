@@ -102,9 +102,11 @@ class _Steps:
         self._limit = defaults.MAX_REGRESSION if run.config.max_regression is None else run.config.max_regression
         sizes = run.target.scored_tokens, run.plan.search_proxy.shape.context
         self._general = run.runner.reserve.part(False, *sizes) if self._method.KEEPS_SHARE_LIMITS else None
-        # The proxies of an older run may have trained on the general text, so there the unigram model alone rates it.
+        # The unigram model alone rates general text where proxies cannot: those of an older run may have trained on
+        # it, and a short branch of a pretrained model forgets too little to show what a narrow dataset costs.
         bound = run.earlier and run.earlier.result["search"].get("max_regression")
-        self._scores_general = not run.earlier or bool(bound and bound["general"] and bound["general"]["measured"])
+        measured = not run.earlier or bool(bound and bound["general"] and bound["general"]["measured"])
+        self._scores_general = measured and not run.base
         general = [self._general.valset] if self._general and self._scores_general else []
         self._valsets = list(map(run.runner.folder.keep_valset, [*run.target.strategies.values(), *general]))
 
@@ -184,7 +186,7 @@ class _Steps:
         config, plan, space, target = self._run.config, self._run.plan, self._run.space, self._run.target
         sizes = (plan.tokens, plan.search_proxy.key, plan.search_window, config.method, config.seed)
         aims = (space.limits, space.max_repeats, target.objective, target.search.fingerprint())
-        bound = self._limit, self._general and self._general.valset.fingerprint()
+        bound = self._limit, self._general and self._general.valset.fingerprint(), self._scores_general
         measured = [trial.folder.name for trial in trials]
         return fingerprint(VERSION, step, self._runner.index.fingerprint, sizes, aims, bound, measured)
 
