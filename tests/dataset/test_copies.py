@@ -81,7 +81,7 @@ def test_a_run_reports_them_and_rescore_keeps_its_mode(corpus, tmp_path):
     options = {"domain": "source", "quality": "@copies", "dedup": "near", "val_set": target, "device": "cpu"}
     result = quadmix.run(corpus, tmp_path / "run", **options, **sizes)
     page = " ".join(Path(result.report).read_text(encoding="utf-8").split())
-    assert "nearly identical texts count as one document, which left out 69 documents" in page
+    assert "nearly identical texts count as one document" in page and "left out 69 documents" in page
     assert f"<td>{result.duplicates.domains['web']['exact']:.1%}</td>" in page
     assert (
         quadmix.rescore(tmp_path / "run", tmp_path / "again", device="cpu", workers=1).duplicates == result.duplicates
