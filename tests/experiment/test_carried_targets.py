@@ -149,6 +149,25 @@ def test_a_chain_of_rescores_keeps_every_target_out_and_no_seen_item_is_clean(ru
     assert third["verdict"]["documents"] == len(clean_rows(tmp_path / "third")) > 30
 
 
+def test_items_that_a_score_was_fitted_to_are_not_held_out_of_another_set(run, options, tmp_path):
+    first, layout = options["val_set"], {"domain": "domain", "tokenizer": options["tokenizer"], "workers": 1}
+    annotated = quadmix.annotate(options["corpus"], tmp_path / "annotated", val_set=first, statistics=False, **layout)
+    rows = [item | {"task": "c", "context": f"Say {item['context']}"} for item in items(first)]
+    (reworded := tmp_path / "reworded.jsonl").write_text("\n".join(map(json.dumps, rows)))
+
+    def held_out(val_set, quality):
+        changes = {"corpus": annotated.path, "val_set": val_set, "quality": [quality]}
+        return quadmix.run(output=tmp_path / "out", **options | changes), rows_in(tmp_path / "out")
+
+    def rows_in(folder):
+        return {name.split("/")[1] for name in json.loads((folder / "held_out_ids.json").read_text())}
+
+    assert len(held_out(reworded, "signal")[1] - rows_in(run)) > 30  # its own split differs
+    result, clean = held_out(reworded, "target_value")
+    assert clean < rows_in(run) and result.verdict.documents == len(clean)
+    assert held_out(first, "target_value")[1] == rows_in(run)
+
+
 def test_no_secret_is_saved():
     url = "https://me:hunter2@huggingface.co/datasets/a/b?token=s3cret"
     settings = RunConfig.load({"corpus": url, "output": "out", "val_set": url})

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from quadmix.config import defaults
 from quadmix.config.commands import RunConfig, SampleConfig
@@ -55,7 +55,7 @@ def protect(
     """
     named = [_load(record, tokenizer) for record in target_records(vars(options) | {"num_samples_per_task": cap})]
     found, lost = [], []
-    for record in _with_scored(earlier, corpus, [record for record, _ in named]):
+    for record in with_scored(earlier, corpus, [record for record, _ in named]):
         try:
             found.append(_find(record, named, options, tokenizer, folder))
         except QuadmixError:
@@ -72,14 +72,14 @@ def protect_sample(recipe: Recipe, corpus: CorpusSpec, options: SampleConfig, to
     if not options.decontaminate:
         if options.val_set:
             raise QuadmixError("--val-set names text to keep out, and --no-decontaminate keeps all. Give only one.")
-        return Protected(_with_scored(recipe.targets, corpus), {})
+        return Protected(with_scored(recipe.targets, corpus), {})
     if recipe.tokenizer and recipe.tokenizer.name != tokenizer:
         with suppress(QuadmixError):
             tokenizer = choose_tokenizer(recipe, None)
     return protect(options, tokenizer, recipe.targets, recipe.folder, corpus)
 
 
-def _with_scored(
+def with_scored(
     earlier: Sequence[TargetRecord], corpus: CorpusSpec | None, named: Sequence[TargetRecord] = ()
 ) -> tuple[TargetRecord, ...]:
     """`earlier`, and the targets of the corpus's scores that neither it nor `named` has."""
@@ -116,15 +116,19 @@ def tokenizer_record(name: str) -> TokenizerRecord:
     return TokenizerRecord(tokenizer.name, tokenizer.fingerprint)
 
 
+def loading_options(record: TargetRecord) -> dict[str, Any]:
+    """The keywords of `load_valset`."""
+    options = {name: getattr(record, name) for name in ("eval_bundle", "source", "seed", "cap", "columns")}
+    return {name: value for name, value in options.items() if value is not None}
+
+
 _Loaded = tuple[TargetRecord, list[str]]
 
 
 def _load(record: TargetRecord, tokenizer: str) -> _Loaded:
     from quadmix.valset.load import protected_texts  # a recipe without targets need not import the readers
 
-    options = {name: value for name, value in vars(record).items() if value is not None}
-    options.pop("fingerprint", None)
-    texts = sorted(protected_texts(options.pop("name"), tokenizer=tokenizer, **options))
+    texts = sorted(protected_texts(record.name, tokenizer=tokenizer, **loading_options(record)))
     return replace(record, fingerprint=fingerprint(texts)), texts
 
 

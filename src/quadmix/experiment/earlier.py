@@ -1,23 +1,19 @@
 """What `rescore` takes over from a finished run: its targets, and the items that its searches have seen."""
 
 from dataclasses import dataclass, replace
-from itertools import compress
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from quadmix.base.messages import without_secrets
 from quadmix.base.names import Names, as_list
 from quadmix.config.commands import RunConfig
 from quadmix.errors import QuadmixError
 from quadmix.experiment.folder import DESCRIPTION, RunFolder
+from quadmix.experiment.seen import without_seen
 from quadmix.experiment.target import Target
-from quadmix.overlap.matching import ngram_hashes
 from quadmix.recipe.recipe import Recipe
 from quadmix.recipe.targets import TargetRecord, version1_targets
 from quadmix.reporting.page import EVIDENCE
-from quadmix.valset.load import load_uncapped
 from quadmix.valset.store import SUFFIX, read_valset
 
 
@@ -59,34 +55,8 @@ class EarlierRun:
         files = [path for path in self.folder.path.glob(f"valsets/*{SUFFIX}") if path.stem in keys]
         sets = [read_valset(path).with_metadata(tokenizer=config.tokenizer) for path in files]
         seen = {text for valset in sets if valset.metadata["name"] != "general text" for text in valset.texts()}
-        searched = list({text for valset in target.strategies.values() for text in valset.texts()})
-        if not (seen := seen - set(searched)):
-            return target
-        options = config.loading() | {"tokenizer": config.tokenizer, "seed": config.seed}
-        whole = load_uncapped(as_list(config.val_set), **options)
-        ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
-        # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
-        clean = set(ids) - set(compress(ids, _shared(texts, seen, searched)))
-        held_out = target.held_out.take(np.flatnonzero([name in clean for name in target.held_out.ids()]))
-        if len(np.unique(held_out.passage)) < 2:
-            raise QuadmixError(
-                f"The search in {self.folder.path} has seen nearly all the items that this set holds out, so no "
-                "verdict can rest on them. Start a new run."
-            )
-        target.objective.task_weights(held_out)
-        return replace(target, held_out=held_out, clean_ids=[name for name in target.clean_ids if name in clean])
+        return without_seen(target, seen, config, f"The search in {self.folder.path}", "Start a new run.")
 
 
 def _resolved(sets: Names | None) -> list[Path]:
     return [Path(name).expanduser().resolve() for name in as_list(sets or "core")]
-
-
-def _shared(texts: list[str], seen: set[str], searched: list[str]) -> list[bool]:
-    """Which texts are among `seen`, or share an n-gram with one.
-
-    Items on both sides of the split share only a template's n-grams, so those of `searched` items do not count.
-    """
-    distinctive = np.setdiff1d(ngram_hashes(sorted(seen))[0], ngram_hashes(searched)[0])
-    hashes, ends = ngram_hashes(texts)
-    hits = np.diff(np.searchsorted(np.flatnonzero(np.isin(hashes, distinctive)), ends), prepend=0)
-    return [count > 0 or text in seen for count, text in zip(hits.tolist(), texts, strict=True)]

@@ -22,6 +22,7 @@ from quadmix.experiment.folder import HELD_OUT, RunFolder
 from quadmix.experiment.given import GivenArm, check_given, match_given, own_budget, protect_given, read_given
 from quadmix.experiment.plan import RunPlan, make_plan, scale_for
 from quadmix.experiment.reading import index_for_run
+from quadmix.experiment.seen import without_scored
 from quadmix.experiment.target import Target, load_target
 from quadmix.experiment.trials import Engine, TrialRunner
 from quadmix.io.hub import commits_of
@@ -80,6 +81,7 @@ def prepare(
     target = load_target(config, scale)
     carried, kept_in = (earlier.targets, earlier.folder.path) if earlier else ((), None)
     protected = protect(config, config.tokenizer, carried, kept_in, corpus, target.cap)
+    target = without_scored(target, corpus, protected.records, config)
     protected = protected if compared else protect_given(protected, given, config, target.cap)
     avoid = protected.avoid if config.decontaminate else []
     index = index_for_run(corpus, config, scale, executor, avoid)
