@@ -4,9 +4,11 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from quadmix.base.arrays import Floats
 from quadmix.config.commands import RunConfig
 from quadmix.corpus.describe import describe_corpus
 from quadmix.execution import open_executor
@@ -15,7 +17,9 @@ from quadmix.experiment.prepare import PreparedRun, prepare
 from quadmix.experiment.trials import Engine
 from quadmix.proxy.backend import ProxySpec
 from quadmix.recipe.recipe import Recipe
+from quadmix.search.verdict import SEARCHED, ArmLosses, choose, decide, describe_arms
 from quadmix.valset.valset import ValSet
+from quadmix.valset.variance import PassageSample
 
 COLUMNS = {"domain": "source", "quality": ["stopword_share", "compression_ratio", "mean_word_length", "dialogue_share"]}
 
@@ -61,3 +65,12 @@ def varied_recipes(run: PreparedRun, count: int) -> list[Recipe]:
 
 def with_training(proxy: ProxySpec, **changes: object) -> ProxySpec:
     return replace(proxy, training=replace(proxy.training, **changes))
+
+
+def one_rung_verdict(
+    losses: dict[str, Floats], valset: ValSet, weights: Floats, named: Sequence[str] = SEARCHED
+) -> dict[str, Any]:
+    """The verdict of one proxy with no early stops. Each arm's `losses` is [seeds, documents]."""
+    sample, named = PassageSample(valset.task, valset.passage, weights), [name for name in named if name in losses]
+    arms = ArmLosses(losses, weights, sample, len(losses[named[0]]), named)
+    return decide(arms, choose(arms, named[0])) | {"arms": describe_arms(arms, valset)}

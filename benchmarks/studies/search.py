@@ -5,9 +5,9 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.harness import Row
-from benchmarks.studies.bench import open_run, train_each, with_training
+from benchmarks.studies.bench import one_rung_verdict, open_run, train_each, with_training
 from quadmix.experiment.search import search
-from quadmix.search.verdict import RECOMMENDED, judge
+from quadmix.search.verdict import RECOMMENDED
 
 _JUDGE_SEEDS = range(200, 204)  # seeds that no search uses
 
@@ -27,7 +27,9 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         losses = train_each(run, list(recipes.values()), proxy, _JUDGE_SEEDS, held_out)
     rows = []
     for name, own in zip(recipes, losses, strict=True):
-        paper = judge({RECOMMENDED: own, "paper": losses[0]}, held_out, np.full(len(held_out), 1 / len(held_out)))
+        paper = one_rung_verdict(
+            {RECOMMENDED: own, "paper": losses[0]}, held_out, np.full(len(held_out), 1 / len(held_out))
+        )
         note = "ahead of the paper's by {gain:+.3f} ({low:+.3f} to {high:+.3f})".format(**paper["arms"]["paper"])
         rows.append(Row(f"Held-out loss: {name}", own.mean(), "nats", note=note if rows else ""))
     return rows

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import quadmix
+from benchmarks.studies.bench import one_rung_verdict
 from benchmarks.studies.planted import write_planted
 from quadmix.config.commands import RunConfig
 from quadmix.config.saving import command_line
@@ -20,7 +21,6 @@ from quadmix.errors import QuadmixError
 from quadmix.recipe.equations import sampling_curve
 from quadmix.reporting.charts import Axis, curve_points
 from quadmix.reporting.gains import gains_by_group, rivals_of
-from quadmix.search.verdict import judge
 from quadmix.valset.valset import ValSet
 from tests.terminal import printed
 
@@ -187,7 +187,9 @@ def test_the_opening_follows_the_verdict(finished, moved, offsets, said, unsaid,
     losses = dict(zip(names, 5 + noise + np.reshape([0, *offsets], (4, 1, 1)), strict=True))
     if offsets[1] == offsets[2]:
         losses["top_s"] += 0.1
-    verdict = finished["verdict"] | judge(losses, valset_of(np.arange(30, dtype=np.int32) % 3), np.full(30, 1 / 30))
+    verdict = finished["verdict"] | one_rung_verdict(
+        losses, valset_of(np.arange(30, dtype=np.int32) % 3), np.full(30, 1 / 30)
+    )
     verdict["selections"] = verdict["selections"] | {"top_s": verdict["selections"]["random"]}
     text = page_after(moved, "result.json", verdict=verdict).text
     assert said in text and unsaid not in text
@@ -201,7 +203,7 @@ def verdict_of(finished, **losses):
     """A record in which `mine` is the user's recipe, `base` is not trained, and each arm has about the given loss."""
     noise = np.random.default_rng(0).normal(0, 0.1, (len(losses), 3, 30))
     noise += np.reshape([*losses.values()], (-1, 1, 1)) - noise.mean((1, 2), keepdims=True)
-    verdict = judge(
+    verdict = one_rung_verdict(
         dict(zip(losses, noise, strict=True)), valset_of(np.arange(30, dtype=np.int32) % 3), np.full(30, 1 / 30)
     )
     known = finished["verdict"]["selections"]

@@ -3,12 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from benchmarks.studies.bench import one_rung_verdict
 from benchmarks.studies.coverage import CONTESTS, NOISES, SHAPES, SIX_SEEDS, coverage, multiple_coverage, verdicts
 from quadmix.errors import QuadmixError
 from quadmix.search import verdict as statistics
 from quadmix.search.ladder import token_multiple
 from quadmix.search.objective import Objective, signal_and_noise
-from quadmix.search.verdict import check_held_out, judge
+from quadmix.search.verdict import check_held_out
 
 
 def arms(random, means, seeds=4, seed_noise=0.02, item_noise=0.3):
@@ -25,7 +26,7 @@ def test_intervals_cover_the_truth_95_times_in_100(make_world, seed_noise, item_
     weights = Objective.parse("tasks", None, valset).document_weights(valset)
     for _ in range(600):
         losses = arms(random, {"recommended": 0, "random": 0.1}, 4, seed_noise, item_noise)
-        arm = judge(losses, valset, weights)["arms"]["random"]
+        arm = one_rung_verdict(losses, valset, weights)["arms"]["random"]
         covered += arm["low"] < 0.1 < arm["high"]
     assert 0.925 < covered / 600 < 0.975
 
@@ -53,7 +54,7 @@ def test_intervals_cover_the_truth_95_times_in_100(make_world, seed_noise, item_
 )
 def test_the_verdict_says_what_the_intervals_show(make_world, rivals, beats, chosen, words):
     losses = arms(np.random.default_rng(0), {"recommended": 0.0} | rivals)
-    verdict = judge(losses, make_world().valset, np.full(400, 1 / 400))
+    verdict = one_rung_verdict(losses, make_world().valset, np.full(400, 1 / 400))
     assert (verdict["beats_baselines"], verdict["chosen"]) == (beats, chosen)
     assert words in verdict["summary"]
     assert verdict["arms"]["random"]["loss"] == pytest.approx(losses["random"].mean())
@@ -86,6 +87,7 @@ def test_the_token_multiples_interval_covers_the_truth():
         ({1: (0.2, 0.1, 0.3), 2: (-0.2, -0.3, -0.1)}, "1.41x (95% interval 1.19x to 1.68x)"),
         ({1: (0.3, 0.2, 0.4), 2: (0.0, -0.2, 0.2)}, "2.00x (95% interval 1.41x to more than 2x)"),
         ({1: (0.9, 0.8, 1.0), 2: (0.6, 0.4, 0.8), 4: (0.3, 0.1, 0.5)}, "more than 4x"),
+        ({1: (0.3, 0.2, 0.4), 2: (0.1, -0.2, 0.4)}, "more than 2x (95% interval at least 1.41x)"),
         ({0.5: (-0.2, -0.3, -0.1), 1: (-0.6, -0.7, -0.5)}, "less than 0.5x"),
         (
             {0.5: (0.4, 0.3, 0.5), 1: (0.0, -0.1, 0.1), 2: (-0.2, -0.6, 0.2)},
@@ -101,7 +103,7 @@ def test_the_token_multiple_as_computed_by_hand(gains, text):
 def test_the_headline_names_the_strongest_baseline_and_a_win_takes_them_all(make_world):
     losses = arms(np.random.default_rng(0), {"recommended": 0, "best_measured": 0.1, "random": 0.6, "top_a": 0.3})
     losses["random"] += np.array([[1], [-1], [1], [-1]])
-    verdict = judge(losses, make_world().valset, np.full(400, 1 / 400))
+    verdict = one_rung_verdict(losses, make_world().valset, np.full(400, 1 / 400))
     assert (verdict["against"], verdict["beats_baselines"]) == ("top_a", False)
     assert "strongest baseline, top_a" in verdict["summary"] and "told apart from random" in verdict["summary"]
     allowed, plain = verdict["comparisons"]["top_a"], verdict["arms"]["top_a"]
@@ -111,7 +113,7 @@ def test_the_headline_names_the_strongest_baseline_and_a_win_takes_them_all(make
 def test_a_written_baseline_is_judged_against_random(make_world):
     losses = arms(np.random.default_rng(0), {"recommended": 0.0, "random": -0.5, "top_a": -0.5})
     losses["random"] += (losses["top_a"] - losses["random"]).mean() + 0.01
-    verdict = judge(losses, make_world().valset, np.full(400, 1 / 400))
+    verdict = one_rung_verdict(losses, make_world().valset, np.full(400, 1 / 400))
     assert (verdict["chosen"], verdict["against"]) == ("top_a", "random")
     assert "not clearly ahead of random: +0.010" in verdict["summary"]
 

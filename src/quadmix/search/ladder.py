@@ -80,7 +80,11 @@ def token_multiple(gains: Mapping[float, Gain]) -> dict[str, Any]:
     words = {0.0: f"less than {min(gains):g}x", math.inf: f"more than {max(gains):g}x"}
     text, least, most = (words.get(each, f"{each:.2f}x") for each in found.values())
     inside = {name: None if each in words else each for name, each in found.items()}
-    return inside | {"text": text if least == most else f"{text} (95% interval {least} to {most})"}
+    if least == most:
+        return inside | {"text": text}
+    ends = f"at least {least}" if text == most in words.values() else f"{least} to {most}"
+    ends = f"at most {most}" if text == least in words.values() else ends
+    return inside | {"text": f"{text} (95% interval {ends})"}
 
 
 def _first_zero(multiples: Floats, values: Floats, outside: tuple[float, float] = (0.0, math.inf)) -> float:

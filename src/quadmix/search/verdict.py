@@ -192,15 +192,6 @@ def describe_arms(arms: ArmLosses, valset: ValSet) -> dict[str, dict[str, Any]]:
     return described
 
 
-def judge(
-    losses: dict[str, Floats], valset: ValSet, weights: Floats, named: Sequence[str] = SEARCHED
-) -> dict[str, Any]:
-    """The verdict of one proxy with no early stops. Each arm's `losses` is [seeds, documents]."""
-    sample, named = PassageSample(valset.task, valset.passage, weights), [name for name in named if name in losses]
-    arms = ArmLosses(losses, weights, sample, len(losses[named[0]]), named)
-    return decide(arms, choose(arms, named[0])) | {"arms": describe_arms(arms, valset)}
-
-
 def choose(arms: ArmLosses, incumbent: str, barred: Collection[str] = ()) -> str:
     """The arm to write: `incumbent`, unless others are ahead of it beyond noise; then the best of those."""
     others = [name for name in arms.losses if name != incumbent and name not in barred and not arms.is_stopped(name)]
