@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
+RELEASE = "2d4993f"  # 0.1.0
 _MEGABYTE = 1e6 if sys.platform == "darwin" else 1e6 / 1024  # in the unit of ru_maxrss
 
 
@@ -60,6 +62,13 @@ def python(*arguments: object, env: dict[str, str] | None = None) -> tuple[float
         raise RuntimeError(finished.stderr)
     wall, peak = map(float, finished.stdout.split())
     return wall, peak / _MEGABYTE
+
+
+def released_source(scratch: Path) -> Path:
+    """A folder for PYTHONPATH with the package as it was released. It needs a clone with its history."""
+    archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=Path(__file__).parents[1])
+    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    return scratch / "src"
 
 
 def in_fresh_processes(count: int, work: Callable[[], float]) -> tuple[float, float]:

@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 
-from benchmarks.harness import Row, in_fresh_processes, seconds
+from benchmarks.harness import RELEASE, Row, in_fresh_processes, released_source, seconds
 from benchmarks.limit import matrix_rate, training_flop
 from quadmix.config import defaults
 from quadmix.config.presets import preset
@@ -24,7 +24,6 @@ from quadmix.proxy.train import train, unigram_frequencies
 from quadmix.tokenizer import load_tokenizer
 
 SHAPE, TRAINING = preset("1m")
-_RELEASE = "2d4993f"
 # Prints one preset's tokens a second on one core, from either version's source.
 _RATE = """
 import sys, time, numpy, torch
@@ -95,22 +94,19 @@ def measure(data: Path, scratch: Path) -> list[Row]:
 
 
 def cpu_presets(tokens: np.ndarray, scratch: Path) -> list[Row]:
-    """It needs a clone with its history."""
-    root = Path(__file__).parents[1]
-    archive = subprocess.run(["git", "archive", _RELEASE, "src"], cwd=root, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    now, released = Path(__file__).parents[1] / "src", released_source(scratch)
     np.save(scratch / "tokens.npy", tokens)
 
     def rate(name: str, folder: Path, presets: str) -> float:
         line = [sys.executable, "-c", _RATE.format(presets=presets), name, scratch / "tokens.npy"]
-        return float(subprocess.check_output(line, env=os.environ | {"PYTHONPATH": str(folder / "src")}))
+        return float(subprocess.check_output(line, env=os.environ | {"PYTHONPATH": str(folder)}))
 
     return [
         Row(
-            f"Train `{name}` on one core, beside {_RELEASE}",
-            rate(name, root, "config"),
+            f"Train `{name}` on one core, beside {RELEASE}",
+            rate(name, now, "config"),
             "tokens/s",
-            rate(name, scratch, "proxy"),
+            rate(name, released, "proxy"),
         )
         for name in ("tiny", "small")
     ]
