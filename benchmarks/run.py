@@ -17,7 +17,7 @@ from quadmix.execution import open_executor
 from quadmix.experiment.plan import Scale
 from quadmix.experiment.target import load_target
 
-_SEEDS, _JUDGED_TOKENS = 2, 180_000
+_SEEDS, _JUDGED_TOKENS = 4, 180_000
 _WARM_UP = ("--proxies", 4, "--verdict-seeds", 3, "--proxy-tokens", "4k", "--num-samples-per-task", 20)
 
 
@@ -41,25 +41,38 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
 
     result = json.loads((scratch / "now" / "run" / "result.json").read_text())
     natural = {name: each["share_before"] for name, each in result["domains"].items()}
-    random = quadmix.sample(corpus, recipe=natural, tokens=result["tokens"], domain="source", output=scratch / "random")
-    datasets = {name: scratch / name / "run" / "dataset" for name in times} | {"random": Path(random.path)}
-    yield from _judged(datasets, bundle, scratch / "judges")
+    recipes = {name: scratch / name / "run" / "recipe.json" for name in times} | {"random": natural}
+    write = partial(
+        quadmix.sample, corpus, tokens=result["tokens"], domain="source", val_set="core", eval_bundle=bundle
+    )
+    judges = [
+        (Path(write(recipe=recipe, seed=seed, output=folder / "dataset").path), seed, folder)
+        for name, recipe in recipes.items()
+        for seed in range(_SEEDS)
+        for folder in [scratch / f"judge-{name}-{seed}"]
+    ]
+    yield from _judged(judges, bundle)
 
 
 def megabytes(folder: Path) -> float:
     return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) / 1e6
 
 
-def _judged(datasets: dict[str, Path], bundle: Path, folder: Path) -> Iterator[Row]:
-    """Under today's objective, and under that of 2d4993f, which scored every task on its answers."""
-    judges = [(path, seed, folder / f"{name}-{seed}") for name, path in datasets.items() for seed in range(_SEEDS)]
+def _judged(judges: list[tuple[Path, int, Path]], bundle: Path) -> Iterator[Row]:
+    """Each seed has its own draw of the dataset. 2d4993f optimised every task's answers, so those are scored too."""
+    auto, answers = (
+        load_target(RunConfig(eval_bundle=bundle, strategy=strategy), Scale("tiny", 0, {}, 0, _JUDGED_TOKENS))
+        for strategy in (None, "continuation")
+    )
+    is_open = np.array([auto.spans[task] == "answer" for task in auto.held_out.tasks])[auto.held_out.task]
     with open_executor() as executor:
         list(executor.map(lambda job: train_judge(*job), judges))
-        for scored, strategy in {"the default spans": None, "answers": "continuation"}.items():
-            config = RunConfig(eval_bundle=bundle, strategy=strategy)
-            held_out = load_target(config, Scale("tiny", 0, {}, 0, _JUDGED_TOKENS)).held_out
-            found = np.array(list(executor.map(partial(judge_losses, held_out), [job[2] for job in judges])))
-            losses = dict(zip(datasets, found.mean(1).reshape(-1, _SEEDS), strict=True))
-            now, before = (losses["random"] - losses[name] for name in ("now", RELEASE))
-            note = f"by seed {np.round(now, 3)}; {RELEASE} gains {before.mean():.3f}, by seed {np.round(before, 3)}"
-            yield Row(f"Its gain over random under the larger model, on {scored}", now.mean(), "nats", note=note)
+        on_spans, on_answers = (
+            np.array(list(executor.map(partial(judge_losses, target.held_out), [job[2] for job in judges])))
+            for target in (auto, answers)
+        )
+    for scored, losses in {"all tasks": on_spans, "open tasks": on_spans[:, is_open], "answers": on_answers}.items():
+        now, before, random = losses.mean(1).reshape(3, _SEEDS)
+        error = (before - now).std(ddof=1) / _SEEDS**0.5
+        note = f"{RELEASE} gains {np.mean(random - before):.3f}; the difference has a standard error of {error:.3f}"
+        yield Row(f"Its gain over random under the larger model: {scored}", np.mean(random - now), "nats", note=note)
