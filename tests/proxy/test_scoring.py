@@ -6,7 +6,7 @@ from torch.nn.functional import cross_entropy
 
 from benchmarks.plain import proxy as plain
 from quadmix.errors import QuadmixError
-from quadmix.evaluate.llama import token_losses
+from quadmix.evaluate.llama import losses_of_sets, token_losses
 from quadmix.evaluate.prefixes import grow_forest
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.head import exact_losses
@@ -36,6 +36,24 @@ def test_losses_match_the_padded_formula(sharp_model, make_valset, tmp_path, see
     expected = plain.padded_document_losses(plain.load(tmp_path), valset, 320)
     for scored_model in (model, load_checkpoint(tmp_path)):
         np.testing.assert_allclose(document_losses(valset, token_losses(scored_model, valset)), expected, atol=1e-4)
+
+
+def test_sets_that_share_text_score_together_as_they_do_apart(sharp_model, make_valset):
+    documents, masks = branching_documents(0)
+    whole = [np.arange(len(document)) > 0 for document in documents]
+    sets = [make_valset(documents, masks), make_valset(documents, whole), make_valset(*branching_documents(1))]
+    model = sharp_model(2, True, 0)
+    for valset, losses in zip(sets, losses_of_sets(model, sets, "cpu"), strict=True):
+        np.testing.assert_allclose(losses, token_losses(model, valset), atol=1e-4)
+
+
+def test_a_checkpoint_in_fp16_is_read_as_fp32_by_both_loaders(sharp_model, make_valset, tmp_path):
+    model, valset = sharp_model(2, False, 0), make_valset(*branching_documents(0))
+    save_checkpoint(model, tmp_path, "any", dtype=torch.float16)
+    assert transformers.AutoModelForCausalLM.from_pretrained(tmp_path).dtype == torch.float32
+    losses = document_losses(valset, token_losses(load_checkpoint(tmp_path), valset))
+    np.testing.assert_allclose(losses, plain.padded_document_losses(plain.load(tmp_path), valset, 320), atol=1e-4)
+    assert abs(losses.mean() - document_losses(valset, token_losses(model, valset)).mean()) < 2e-3
 
 
 def test_a_grouped_attention_checkpoint_from_transformers(make_valset, tmp_path):
@@ -81,10 +99,12 @@ def test_a_shared_passage_is_computed_once(make_valset):
 
 
 @pytest.mark.parametrize(("spread", "shift"), [(0.1, 0), (0.1, 30), (40, 0)])
-def test_the_tiled_head_survives_large_logits(spread, shift):
+@pytest.mark.parametrize("threads", [1, 2])  # one thread takes the fused kernel
+def test_the_tiled_head_survives_large_logits(spread, shift, threads, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
     generator = torch.Generator().manual_seed(0)
-    hidden, bias = torch.randn(600, 16, generator=generator), torch.randn(1300, generator=generator)
-    weight = torch.randn(1300, 16, generator=generator) * spread + shift
-    targets = torch.randint(1300, (600,), generator=generator)
+    hidden, bias = torch.randn(600, 16, generator=generator), torch.randn(1301, generator=generator)
+    weight = torch.randn(1301, 16, generator=generator) * spread + shift
+    targets = torch.randint(1301, (600,), generator=generator)
     expected = cross_entropy(hidden.double() @ weight.double().T + bias, targets, reduction="none")
     np.testing.assert_allclose(exact_losses(hidden, weight, bias, targets), expected, atol=1e-4, rtol=1e-5)

@@ -37,12 +37,12 @@ class LossEvaluator:
     key: tuple[str, ...] = ()
 
     def evaluate(self, checkpoint: Path, valsets: Sequence[ValSet], device: str) -> list[Floats]:
-        from quadmix.evaluate.llama import token_losses
+        from quadmix.evaluate.llama import losses_of_sets
         from quadmix.proxy.checkpoint import load_checkpoint
 
         if (model := load_checkpoint(checkpoint)) is None:
             raise QuadmixError(f"{checkpoint} holds no Llama in one safetensors file. Train the proxy again.")
-        return [document_losses(valset, token_losses(model, valset, device)) for valset in valsets]
+        return list(map(document_losses, valsets, losses_of_sets(model, valsets, device)))
 
     def estimate_seconds(self, spec: ProxySpec, valsets: Sequence[ValSet], device: str) -> float:
         from quadmix.evaluate.llama import token_losses

@@ -1,6 +1,7 @@
 """The exact loss of a Llama on a validation set, with no more arithmetic than the scored tokens need."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from quadmix.evaluate.prefixes import Forest, grow_forest
 from quadmix.proxy.arithmetic import attend
 from quadmix.proxy.head import TokenScores, score_outputs
 from quadmix.proxy.model import Block, Llama, rotate
-from quadmix.valset.valset import ValSet
+from quadmix.valset.valset import ValSet, offsets_of
 
 _BATCH_NODES = {"cpu": 2048, "cuda": 65_536}
 _QUERY_BLOCK = {"cpu": 128, "cuda": 2048}  # a block skips the keys that come after it
@@ -30,8 +31,23 @@ def token_scores(
     model: Llama, device: str, valset: ValSet, greedy: bool, advance: Callable[[float], None] | None
 ) -> TokenScores:
     forest = grow_forest(valset, model.to(device).shape.attention_cost)
-    targets = torch.from_numpy(valset.tokens[valset.scored].astype(np.int64)).to(device)
-    return score_outputs(_hidden_states(model, forest, device), (model.head, None), targets, greedy, advance)
+    # A token that several documents score after the same text is scored once.
+    pairs, pair_of = np.unique(forest.predictor << 32 | valset.tokens[valset.scored], return_inverse=True)
+    outputs = _hidden_states(model, replace(forest, predictor=pairs >> 32), device)
+    targets = torch.from_numpy(pairs & 0xFFFFFFFF).to(device)
+    losses, likeliest = score_outputs(outputs, (model.head, None), targets, greedy, advance)
+    if advance:
+        advance(len(pair_of) - len(pairs))
+    return TokenScores(losses[pair_of], None if likeliest is None else likeliest[pair_of])
+
+
+def losses_of_sets(model: Llama, valsets: Sequence[ValSet], device: str) -> list[NDArray[np.float32]]:
+    """`token_losses` of each, in one pass, since two strategies of a target have most of their text in common."""
+    tokens, scored = (np.concatenate([getattr(each, name) for each in valsets]) for name in ("tokens", "scored"))
+    offsets = offsets_of(np.concatenate([np.diff(each.offsets) for each in valsets]))
+    task = np.zeros(len(offsets) - 1, np.int32)
+    losses = token_losses(model, ValSet(tokens, scored, offsets, task, task > 0, ("",), ("",), {}), device)
+    return np.split(losses, np.cumsum([each.scored.sum() for each in valsets])[:-1])
 
 
 def _hidden_states(model: Llama, forest: Forest, device: str) -> Iterator[tuple[NDArray[np.int64], Tensor]]:

@@ -48,10 +48,10 @@ def dry_run(run: PreparedRun) -> RunResult:
     for stage in stages:
         rounds = sum(math.ceil(count / slots) for count in stage.batches)
         seconds[stage.name] = seconds.get(stage.name, 0) + rounds * stage.seconds
-    # A shared base keeps the optimiser's two moments too.
-    kept = (plan.proxies + plan.repeats + 3 * bool(plan.shared_base)) * plan.search_proxy.shape.parameters
+    # In fp16. A shared base is in fp32, with the optimiser's two moments.
+    kept = (plan.proxies + plan.repeats + 6 * bool(plan.shared_base)) * plan.search_proxy.shape.parameters
     kept += _KEPT_OF_VERDICT * plan.verdict_proxy.shape.parameters
-    disk = costs.disk_bytes | {"proxies": 0 if engine.trainer or run.base else 4 * kept}
+    disk = costs.disk_bytes | {"proxies": 0 if engine.trainer or run.base else 2 * kept}
     if plan.proxies:
         read = min(plan.search_window[1] * tokens, _CHOOSING_TOKENS)
         seconds["search"] += _CHOOSING * (plan.proxies + _CHOOSING_PROXIES) * read * (run.config.method == "guided")

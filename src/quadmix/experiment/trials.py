@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import dropwhile
 from pathlib import Path
 
 import numpy as np
@@ -73,7 +74,8 @@ class Trial:
 
     @property
     def unscored(self) -> list[Path]:
-        return [valset for valset in self.valsets if not holds_array(self.losses_file(valset))]
+        """The sets from the first without losses on. Those that are scored together are so again after a kill."""
+        return list(dropwhile(lambda valset: holds_array(self.losses_file(valset)), self.valsets))
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,7 @@ def _run_trial(trial: Trial) -> bool:
         write_json(trial.folder / RECORD, record | {"training_loss": trained.losses})
         missing = [np.full(len(valset), np.nan) for valset in valsets]
         values = missing if trained.diverged else engine.evaluator.evaluate(trial.folder, valsets, engine.device)
-    for path, losses in zip(paths, values, strict=True):
+    for path, losses in reversed(list(zip(paths, values, strict=True))):  # the first is saved last: see `unscored`
         save_array(trial.losses_file(path), np.where(np.isfinite(losses).all(), losses, np.nan))
     return all(np.isfinite(losses).all() for losses in values)
 

@@ -87,6 +87,8 @@ class LlamaBackend:
     key: tuple[str, ...] = ()
 
     def train(self, spec: ProxySpec, data: ProxyData, seed: int, folder: Path, device: str) -> Trained:
+        import torch
+
         from quadmix.proxy.check import usable_speedups
         from quadmix.proxy.checkpoint import load_optimiser_state, load_start, save_checkpoint
         from quadmix.proxy.train import train
@@ -100,7 +102,9 @@ class LlamaBackend:
         )
         last, uniform_loss = losses[-1 - len(losses) // 10 :], np.log(spec.shape.vocabulary)
         if not (diverged := bool(not np.isfinite(losses).all() or last.mean() > 2 * uniform_loss)):
-            save_checkpoint(model, folder, data.tokenizer, None if spec.training.decay else state)
+            # A model that is only scored from here on needs no more digits than fp16 has, and takes half the disk.
+            optimiser, dtype = (None, torch.float16) if spec.training.decay else (state, torch.float32)
+            save_checkpoint(model, folder, data.tokenizer, optimiser, dtype)
         return Trained(losses, diverged)
 
     def estimate_seconds(self, spec: ProxySpec, device: str) -> float:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor
@@ -52,7 +53,14 @@ def _reorder(name: str, weight: Tensor, split: tuple[int, int, int]) -> Tensor:
     return weight.unflatten(0, split).transpose(1, 2).flatten(0, 2)
 
 
-def save_checkpoint(model: Llama, folder: Path, tokenizer: str, optimiser: dict[str, Tensor] | None = None) -> None:
+def save_checkpoint(
+    model: Llama,
+    folder: Path,
+    tokenizer: str,
+    optimiser: dict[str, Tensor] | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> None:
+    """The weights are stored in `dtype`, and always loaded as fp32."""
     (folder / _OPTIMISER).unlink(missing_ok=True)
     if optimiser:
         with atomic(folder / _OPTIMISER) as partial:
@@ -60,10 +68,17 @@ def save_checkpoint(model: Llama, folder: Path, tokenizer: str, optimiser: dict[
     shape, state = model.shape, model.state_dict()
     weights = {name: _reorder(own, state[own], (shape.heads, -1, 2)) for own, name in _llama_names(shape).items()}
     with atomic(folder / "model.safetensors") as partial:
-        save_file({name: weight.cpu().contiguous() for name, weight in weights.items()}, partial, {"format": "pt"})
+        save_file(
+            {name: weight.to("cpu", dtype).contiguous() for name, weight in weights.items()}, partial, {"format": "pt"}
+        )
     config = {key: getattr(shape, field) for field, key in _CONFIG_KEYS.items()}
     rope = {"rope_theta": shape.rope_base, "rope_type": "default"}
-    config |= {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "rope_parameters": rope}
+    config |= {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "dtype": "float32",
+        "rope_parameters": rope,
+    }
     write_json(folder / "config.json", config | {"quadmix_tokenizer": tokenizer})
 
 

@@ -10,16 +10,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.functional import pad
 
 from quadmix.proxy.arithmetic import product, suits_kernels
-from quadmix.proxy.kernels import softmax_errors
-from quadmix.proxy.simd import LANES
+from quadmix.proxy.kernels import add_powers, softmax_errors
+from quadmix.proxy.simd import LANES, STEP
 from quadmix.proxy.tables import Table
 
 # (rows, columns) of a tile of logits. On a CPU it stays in the core's own cache; on a GPU it fills the card.
 _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
 _TRAINING_TILE_ROWS = {"cpu": 1024, "cuda": 8192}
 _DENSE_ROWS = {"cpu": 256, "cuda": 2048}  # of whole logits at once; for so few, centring the weights would not pay
+_LARGEST_TOTAL = 2.0**126  # past this, a power may have overflowed
 _GATHERED_ROWS = 16_384  # hidden states, before each pass over the vocabulary
 # Not cuDNN, which PyTorch prefers on some cards: it plans each new shape, and batches come in hundreds of shapes.
 _ATTENTION = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
@@ -74,23 +76,42 @@ def score_outputs(
 def exact_losses(hidden: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
     """Cross-entropy in nats at each of `hidden`'s rows, over the whole vocabulary."""
     # Centred logits have mean 0, so their exponentials sum to at least 1 without a pass to find the maximum.
-    # They are in bits because exp2 runs at twice the speed of exp.
     hidden, mean = hidden.float(), weight.mean(0, dtype=torch.float32)
     bias = mean.new_zeros(len(weight)) if bias is None else bias.float() - bias.float().mean()
-    rows, columns = _SCORING_TILE[hidden.device.type]
-    totals = hidden.new_zeros(len(hidden))
-    blocks = list(zip(hidden.split(rows), totals.split(rows), strict=True))
-    for part, scale in zip(weight.split(columns), bias.exp().split(columns), strict=True):
-        tile = (part - mean).mul_(math.log2(math.e))  # one at a time, as each thread would hold a copy of the head
-        for block, total in blocks:
-            total.addmv_(product(block, tile, recurs=True).exp2_(), scale)
-    losses = totals.log_() - (weight[targets] - mean).mul_(hidden).sum(1) - bias[targets]
-    if len(rest := torch.nonzero(~losses.isfinite()).flatten()):
+    # One tile at a time, as each thread would hold a copy of the head. In bits, as exp2 has twice the speed of exp.
+    columns, to_bits = _SCORING_TILE[hidden.device.type][1], math.log2(math.e)
+    parts = zip(weight.split(columns), (bias * to_bits).split(columns), strict=True)
+    tiles = (((part - mean).mul_(to_bits), offsets) for part, offsets in parts)
+    totals = (_fused_totals if suits_kernels(hidden) else _totals)(hidden, tiles)
+    losses = totals.log() - (weight[targets] - mean).mul_(hidden).sum(1) - bias[targets]
+    if len(rest := torch.nonzero(~(totals < _LARGEST_TOTAL)).flatten()):
         centred = weight - mean
         for overflowed in rest.split(256):
             logits = hidden[overflowed] @ centred.T + bias
             losses[overflowed] = torch.nn.functional.cross_entropy(logits, targets[overflowed], reduction="none")
     return losses
+
+
+def _totals(hidden: Tensor, tiles: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """Each row's sum of 2^logit, over tiles of the head's weights and biases."""
+    totals, rows = hidden.new_zeros(len(hidden)), _SCORING_TILE[hidden.device.type][0]
+    blocks = list(zip(hidden.split(rows), totals.split(rows), strict=True))
+    for weight, bias in tiles:
+        scale = bias.exp2()
+        for block, total in blocks:
+            total.addmv_(product(block, weight, recurs=True).exp2_(), scale)
+    return totals
+
+
+def _fused_totals(hidden: Tensor, tiles: Iterable[tuple[Tensor, Tensor]]) -> Tensor:
+    """The same on one CPU core, where the logits can stay in registers."""
+    across = pad(hidden.detach(), (0, 0, 0, -len(hidden) % LANES)).unflatten(0, (-1, LANES)).mT.contiguous().numpy()
+    totals = np.zeros(len(across) * LANES, np.float32)
+    for weight, bias in tiles:
+        spare = -len(bias) % STEP
+        weight, bias = pad(weight.detach(), (0, 0, 0, spare)), pad(bias.detach(), (0, spare), value=-math.inf)
+        add_powers(totals, across, weight.contiguous().numpy(), bias.numpy())
+    return torch.from_numpy(totals[: len(hidden)])
 
 
 def softmax_gradients(

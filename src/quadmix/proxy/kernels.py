@@ -4,7 +4,22 @@ import numpy as np
 from numba import njit
 from numpy.typing import NDArray
 
-from quadmix.proxy.simd import LANES, Singles, add, divide, exp2, fma, load, maximum, multiply, splat, store, subtract
+from quadmix.proxy.simd import (
+    LANES,
+    STEP,
+    Singles,
+    add,
+    divide,
+    exp2,
+    fma,
+    load,
+    maximum,
+    multiply,
+    products,
+    splat,
+    store,
+    subtract,
+)
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -86,3 +101,19 @@ def softmax_errors(logits: Singles, bias: Singles, targets: NDArray[np.int64]) -
         logits[row, targets[row]] -= 1
         loss += np.log(total) + (top - right)
     return loss
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def add_powers(totals: Singles, hidden: Singles, weight: Singles, bias: Singles) -> None:
+    """Add to each row's total the sum of 2^logit over the classes, without storing a logit.
+
+    `hidden` is [rows / LANES, width, LANES], and `weight` is [a multiple of STEP, width].
+    """
+    width, flat = hidden.shape[1], weight.reshape(-1)
+    for block in range(len(hidden)):
+        total = splat(0)
+        for first in range(0, len(bias), STEP):
+            logits = products(flat, first * width, width, 1, hidden, block * width * LANES, LANES, width)
+            for i in range(STEP):
+                total = add(total, exp2(add(logits[i], splat(bias[np.uintp(first + i)]))))
+        store(totals, block * LANES, add(load(totals, block * LANES), total))
