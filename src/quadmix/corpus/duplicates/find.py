@@ -5,6 +5,7 @@ the corpus below a billion documents. A finished job's file is kept, so a killed
 signatures are cached by shard, so after shards are added only the grouping is done again.
 """
 
+import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -57,8 +58,10 @@ class Copies:
         span, (start, stop) = int(np.searchsorted(self.spans, part, "right")) - 1, self.starts[part : part + 2]
         if span in self.unique:
             return np.ones(stop - start, np.int32)
-        first = self.starts[self.spans[span]]
-        return np.array(np.load(self.file(span), "r")[start - first : stop - first])
+        # Counted from the file's end, because parsing its header would cost ten times as much as a small part's read.
+        with self.file(span).open("rb") as file:
+            file.seek(4 * int(start - self.starts[self.spans[span + 1]]), os.SEEK_END)
+            return np.frombuffer(file.read(4 * int(stop - start)), np.int32)
 
     def of_span(self, span: int) -> NDArray[np.int32]:
         return np.ones(np.diff(self.bounds)[span], np.int32) if span in self.unique else np.load(self.file(span))
