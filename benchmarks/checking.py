@@ -18,6 +18,9 @@ from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 
 
+_SOURCES = {"by_folder": True, "text": ["text", "content"]}
+
+
 def measure(data: Path, scratch: Path) -> Iterator[Row]:
     folders = (scratch / f"folder-{number}" for number in count())
 
@@ -45,12 +48,12 @@ def measure(data: Path, scratch: Path) -> Iterator[Row]:
 
     like = quadmix.annotate(data / "corpus", scratch / "like", val_set=data / "targets" / "gsm8k.jsonl").path
     yield both(" --like, 1,000 documents", quadmix.annotate, data / "native" / "c4", like=like)
-    yield both(" --like, 170 MB", quadmix.annotate, data / "sources", like=like, text=["text", "content"])
+    yield both(" --like, 170 MB", quadmix.annotate, data / "sources", like=like, **_SOURCES)
 
     target = {"val_set": data / "targets" / "pubmed_qa_labeled.jsonl", "quick": True}
     corpora = {
         "3M tokens": (min((data / "corpus").glob("*.parquet")), {"domain": "source"}, ("web", "books")),
-        "43M tokens": (data / "sources", {"by_folder": True, "text": ["text", "content"]}, ("textbooks", "manuals")),
+        "43M tokens": (data / "sources", _SOURCES, ("textbooks", "manuals")),
     }
     for size, (corpus, layout, domains) in corpora.items():
         recipes = [scratch / f"{domain}.json" for domain in domains]
