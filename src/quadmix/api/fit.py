@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+import os
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +16,7 @@ from quadmix.config.commands import FitConfig
 from quadmix.config.model import command
 from quadmix.config.named_values import parse_task_weights
 from quadmix.errors import QuadmixError
+from quadmix.execution import threaded_map
 from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.evidence import plausible_optima, ranking_skill, shrink
 from quadmix.mixtures.folder import ALL_RUNS, PROPOSALS, PROPOSED, check_no_run_is_lost, write_fit
@@ -27,6 +30,7 @@ from quadmix.mixtures.tables import MIN_MIXTURES, Runs, read_candidates, read_ru
 from quadmix.results import FitResult
 from quadmix.search.limits import ShareLimits
 
+_MOST_THREADS = 4  # a good part of a fit holds the GIL
 _RANGE = (0.05, 0.95)  # the quantiles of a share's range
 
 
@@ -106,11 +110,12 @@ def _opening(config: FitConfig, runs: Runs, limits: ShareLimits, natural: Floats
 def _fitted(config: FitConfig, runs: Runs, allowed: ShareLimits, natural: Floats, notes: list[str]) -> _Answer:
     candidates = None if config.predict is None else read_candidates(Path(str(config.predict)), runs, notes)
     limits, weights = _hold_unvaried(allowed, runs, notes), _task_weights(config, runs)
-    law = fit_law(runs.shares, runs.losses)
-    held_out = held_out_predictions(runs.shares, runs.losses, 0)
+    in_threads = partial(threaded_map, threads=min(os.cpu_count() or 1, _MOST_THREADS))
+    law = fit_law(runs.shares, runs.losses, in_threads)
+    held_out = held_out_predictions(runs.shares, runs.losses, 0, in_threads)
     skill = ranking_skill(*held_out_ranking(runs.losses, held_out, weights))
     if config.seed:  # it changes the reported figures, and never the mixture
-        held_out = held_out_predictions(runs.shares, runs.losses, config.seed)
+        held_out = held_out_predictions(runs.shares, runs.losses, config.seed, in_threads)
     optimum, posterior = best_mixture(law, weights, limits), draw_posterior(law, runs.shares, runs.losses, weights)
     optima = plausible_optima(posterior, optimum, limits)
     best = shrink(optimum, optima, limits.project(natural), skill, limits)

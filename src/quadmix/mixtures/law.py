@@ -4,7 +4,10 @@ Domains feed one pool of useful data, each with diminishing returns (0 < p < 1).
 convex in x. Shapes: N runs, M domains, K losses.
 """
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -79,15 +82,15 @@ class FittedLaw(PooledLaw):
         return _per_domain(self.theta)[0]
 
 
-def fit_law(shares: Floats, losses: Floats) -> FittedLaw:
-    """Fit each column of `losses` [N, K] by itself, on the runs where it is not NaN."""
+def fit_law(shares: Floats, losses: Floats, map_blocks: Callable[..., Iterable[Any]] = map) -> FittedLaw:
+    """Fit each column of `losses` [N, K] by itself, on the runs where it is not NaN. `map_blocks` may use threads."""
     runs, domains = shares.shape
     low, centre, high = np.nanquantile(losses, [0.1, 0.5, 0.9], axis=0)
     spread = np.where(high > low, (high - low) / 2.56, np.nanstd(losses - centre, axis=0))  # 2.56 σ, if normal
     targets = ((losses - centre) / np.where(spread > 0, spread, 1.0)).T
     relative = np.ascontiguousarray(domains * shares.T)
     size = max(1, _BLOCK_VALUES // (runs * (_SHARED + 2 * domains)))
-    blocks = [_most_probable(relative, targets[at : at + size]) for at in range(0, len(targets), size)]
+    blocks = map_blocks(partial(_most_probable, relative), np.split(targets, range(size, len(targets), size)))
     theta, noise = map(np.concatenate, zip(*blocks, strict=True))
     log_weight, power = _per_domain(theta)
     return FittedLaw(
@@ -210,7 +213,9 @@ def _most_probable(relative: Floats, targets: Floats) -> tuple[Floats, Floats]:
     return result, result_noise
 
 
-def held_out_predictions(shares: Floats, losses: Floats, seed: int) -> Floats:
+def held_out_predictions(
+    shares: Floats, losses: Floats, seed: int, map_blocks: Callable[..., Iterable[Any]] = map
+) -> Floats:
     """Each run's losses [N, K], from a law that saw no run of the same mixture. NaN where the loss is missing."""
     _, mixture = np.unique(shares, axis=0, return_inverse=True)
     order = np.random.default_rng(seed).permutation(mixture.max() + 1)[mixture]
@@ -222,6 +227,6 @@ def held_out_predictions(shares: Floats, losses: Floats, seed: int) -> Floats:
     for fold in range(folds.max() + 1):
         held = folds == fold
         rest = ~held.all(axis=1)
-        law = fit_law(shares[rest], np.where(held, np.nan, losses)[rest])
+        law = fit_law(shares[rest], np.where(held, np.nan, losses)[rest], map_blocks)
         predictions[held] = law.predict(shares)[held]
     return predictions
