@@ -30,6 +30,12 @@ def test_map_keeps_order_and_stays_near_the_caller(workers):
     assert len(started) == 50
 
 
+def test_workers_that_start_early_take_the_later_jobs(stand_in_torch):
+    with open_executor(2) as executor:
+        executor.start_models(lambda device: os.environ.update(PREPARED=device), "cpu")
+        assert list(executor.map_models(lambda _: os.environ.get("PREPARED"), range(4), "cpu")) == ["cpu"] * 4
+
+
 def test_a_failure_ends_the_long_jobs_beside_it():
     def work(job):
         if job == "fails":

@@ -25,6 +25,9 @@ class Executor(Protocol):
     def limit_models(self, count: int | None) -> None:
         """From now on, run at most `count` model jobs at once, as when memory is short. None lifts that."""
 
+    def start_models(self, prepare: Callable[[str], object], device: str) -> None:
+        """Have a few workers call `prepare(device)` while the caller goes on. It is a hint, and may do nothing."""
+
     def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
         """Run PyTorch jobs, each with a core or a GPU of its own as `device`. Results come as they finish."""
 

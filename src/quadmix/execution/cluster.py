@@ -55,6 +55,9 @@ class RayExecutor:
             raise QuadmixError(f"The Ray cluster has no {resource}. Add a node that has one, or change --device.")
         return min(count, self._limit or count, self._model_limit or count)
 
+    def start_models(self, prepare: Callable[[str], object], device: str) -> None:
+        """Ray chooses a task's worker, so none can be prepared."""
+
     def limit_models(self, count: int | None) -> None:
         self._model_limit = count
 

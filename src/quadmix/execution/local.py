@@ -19,6 +19,7 @@ from quadmix.base.progress import log
 from quadmix.errors import QuadmixError
 from quadmix.execution.jobs import ATTEMPTS, Job, Result, run_model_job, threaded_map, worker_died
 
+_STARTED_EARLY = 8  # workers; a run may never need more, and each holds PyTorch
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 
 
@@ -43,6 +44,11 @@ class LocalExecutor:
         for device, slot in list(self._processes):
             if count and slot >= count:
                 self._stop(device, slot)
+
+    def start_models(self, prepare: Callable[[str], object], device: str) -> None:
+        if self.workers > 1:  # else there is no core to spare
+            for slot in range(min(self.slots(device), _STARTED_EARLY)):
+                self._submit(device, slot, prepare, device)
 
     def map_models(self, function: Callable[[Job], Result], jobs: Sequence[Job], device: str) -> Iterator[Result]:
         waiting = [(job, 1) for job in reversed(jobs)]

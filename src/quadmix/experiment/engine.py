@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from quadmix.base.names import as_list
@@ -29,7 +30,13 @@ def make_engine(config: RunConfig, executor: Executor) -> Engine:
         list(executor.map_models(compare_with_cpu, [device] * executor.slots(device), device))
     if config.base:
         return Engine(device, branches := open_branches(config, executor, device), BranchEvaluator(branches))
+    executor.start_models(_import_trainer, device)  # it takes seconds, and loading the target leaves cores idle
     return Engine(device)
+
+
+def _import_trainer(_: str) -> None:
+    for module in ("quadmix.proxy.train", "quadmix.evaluate.llama"):
+        import_module(module)
 
 
 def check_same_trainer(engine: Engine, earlier: dict[str, str] | None) -> None:
