@@ -17,7 +17,6 @@ from quadmix.config.saving import to_flags
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.model import Llama
 
-
 _SOURCES = {"by_folder": True, "text": ["text", "content"]}
 
 

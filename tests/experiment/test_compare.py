@@ -103,6 +103,21 @@ def test_the_better_shares_win_and_the_saved_command_resumes(planted, law):
         quadmix.rescore("quadmix-compare", "again")
 
 
+def test_a_fit_that_is_capped_by_what_inspect_counted_is_an_arm(planted, law):
+    counted = quadmix.inspect(planted["corpus"], domain="domain", tokenizer=planted["tokenizer"])
+    write_json(Path("tokens.json"), counted)
+    domains = sorted(counted.domains)
+    shares = np.random.default_rng(0).dirichlet(np.ones(len(domains)), 24)
+    runs = {"run": np.arange(24)}
+    mixtures = pa.table(runs | dict(zip(domains, shares.T, strict=True)))
+    losses = pa.table(runs | {"loss": 3 - np.log(shares[:, domains.index("useful")] + 0.1)})
+    tokens = 2 * counted.domains["useful"]["tokens"]
+    fit = quadmix.fit(mixtures, losses, domain_tokens="tokens.json", tokens=tokens, max_repeats=1, output="fitted")
+    assert fit.mixture["useful"] == pytest.approx(0.5, abs=0.01)
+    verdict = quadmix.compare(recipe=["fitted", "other.json"], tokens=tokens, **planted).verdict
+    assert verdict.chosen == "fitted" and verdict.selections["fitted"].shares["useful"] == pytest.approx(0.5, abs=0.05)
+
+
 def test_the_same_recipe_twice_is_a_tie_and_trains_once(planted, law):
     recipes = {"a": "useful.json", "b": {"other_a": 30, "USEFUL": 70}}
     verdict = quadmix.compare(recipe=recipes, **planted).verdict

@@ -21,7 +21,7 @@ from quadmix.results import DemoResult
 _DOMAINS = 6
 # Each criterion adds an arm to the verdict, so the demo takes one score of each kind.
 _SIZES: dict[str, Any] = {
-    "quality": ["target_similarity", "word_share"],
+    "quality": ["target_value", "word_share"],
     "tokens": "160k",
     "quick": True,
     "proxies": 8,

@@ -14,7 +14,7 @@ from quadmix.results.tables import Parts, figure, first_rows, table_of
 _AFTER_DEMO = """
 To try it on your own text:
   quadmix annotate YOUR_CORPUS --val-set core -o annotated
-  quadmix run annotated --domain cluster --quality target_similarity --quality word_share --quick -o run"""
+  quadmix run annotated --domain cluster --quality target_value --quality word_share --quick -o run"""
 
 
 def run_parts(result: results.RunResult) -> Parts:
