@@ -29,11 +29,10 @@ def without_seen(target: Target, seen: set[str], config: RunConfig, viewer: str,
     searched = {text for valset in target.strategies.values() for text in valset.texts()}
     if not (seen := seen - searched):
         return target
-    whole = load_uncapped(as_list(config.val_set), tokenizer=config.tokenizer, seed=config.seed, **config.loading())
-    unsearched = whole.take(np.flatnonzero(whole.held_out | whole.excluded))
-    ids, texts = unsearched.ids() + target.held_out.ids(), unsearched.texts() + target.held_out.texts()
+    whole = _whole_set(config)
+    ids, texts = whole.ids() + target.held_out.ids(), whole.texts() + target.held_out.texts()
     # A saved set may list ids whose text it lacks. Those cannot be checked, so they are not clean.
-    clean = set(ids) - set(compress(ids, _shared(texts, seen, [*searched, *_search_texts(whole)])))
+    clean = set(ids) - set(compress(ids, _shared(texts, seen, list(searched))))
     held_out = target.held_out.take(np.flatnonzero([name in clean for name in target.held_out.ids()]))
     if len(np.unique(held_out.passage)) < 2:
         raise QuadmixError(
@@ -60,8 +59,14 @@ def without_scored(target: Target, corpus: CorpusSpec, found: Sequence[TargetRec
             log.warning("A score was fitted to %s, which is not at hand. It may have seen held-out items.", record.name)
         else:
             seen.update(_search_texts(valset))
+    if seen:  # this set's own split already keeps its search part from its held-out items
+        seen.difference_update(_search_texts(_whole_set(config)))
     remedy = "Annotate again with this --val-set, or leave out target_value and target_similarity."
     return without_seen(target, seen, config, "A score that was fitted to another set", remedy)
+
+
+def _whole_set(config: RunConfig) -> ValSet:
+    return load_uncapped(as_list(config.val_set), tokenizer=config.tokenizer, seed=config.seed, **config.loading())
 
 
 def _search_texts(valset: ValSet) -> list[str]:
