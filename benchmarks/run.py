@@ -11,13 +11,11 @@ import pyarrow.parquet as pq
 import quadmix
 from benchmarks.harness import RELEASE, Row, command, released_source
 from benchmarks.indexing import FLAGS, SCORES
-from benchmarks.studies.judge import judge_losses, train_judge
+from benchmarks.studies.judge import judge_losses, judged_target, train_judge
 from quadmix.config.commands import RunConfig
 from quadmix.execution import open_executor
-from quadmix.experiment.plan import Scale
-from quadmix.experiment.target import load_target
 
-_SEEDS, _JUDGED_TOKENS = 4, 180_000
+_SEEDS = 4
 _WARM_UP = ("--proxies", 4, "--verdict-seeds", 3, "--proxy-tokens", "4k", "--num-samples-per-task", 20)
 
 
@@ -61,8 +59,7 @@ def megabytes(folder: Path) -> float:
 def _judged(judges: list[tuple[Path, int, Path]], bundle: Path) -> Iterator[Row]:
     """Each seed has its own draw of the dataset. 2d4993f optimised every task's answers, so those are scored too."""
     auto, answers = (
-        load_target(RunConfig(eval_bundle=bundle, strategy=strategy), Scale("tiny", 0, {}, 0, _JUDGED_TOKENS))
-        for strategy in (None, "continuation")
+        judged_target(RunConfig(eval_bundle=bundle, strategy=strategy)) for strategy in (None, "continuation")
     )
     is_open = np.array([auto.spans[task] == "answer" for task in auto.held_out.tasks])[auto.held_out.task]
     with open_executor() as executor:

@@ -6,10 +6,13 @@ import numpy as np
 import pyarrow.parquet as pq
 import torch
 
+from quadmix.config.commands import RunConfig
 from quadmix.config.defaults import TOKENIZER
 from quadmix.config.presets import Shape, Training
 from quadmix.corpus.scan import tokenize
 from quadmix.evaluate.evaluator import LossEvaluator
+from quadmix.experiment.plan import Scale
+from quadmix.experiment.target import Target, load_target
 from quadmix.io.storage import save_array
 from quadmix.proxy.checkpoint import save_checkpoint
 from quadmix.proxy.train import train
@@ -19,6 +22,12 @@ from quadmix.valset.valset import ValSet
 SHAPE = Shape(layers=2, width=128, heads=4, mlp_width=256, context=128)
 TRAINING = Training(learning_rate=3e-3, negatives=512)
 BUDGET = 3_000_000
+CORE_TOKENS = 180_000
+
+
+def judged_target(config: RunConfig, scored_tokens: int = CORE_TOKENS) -> Target:
+    """A fifth of the tokens is held out."""
+    return load_target(config, Scale("tiny", 0, {}, 0, scored_tokens))
 
 
 def train_judge(dataset: Path, seed: int, folder: Path) -> None:

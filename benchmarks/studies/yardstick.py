@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 
 import quadmix
 from benchmarks.harness import Row
-from benchmarks.studies.judge import BUDGET, judge_losses, train_judge
+from benchmarks.studies.judge import BUDGET, CORE_TOKENS, judge_losses, judged_target, train_judge
 from quadmix.config.commands import RunConfig
 from quadmix.corpus.describe import describe_corpus
 from quadmix.execution import open_executor
@@ -37,7 +37,7 @@ DESIGNS = {
     "default": {},
     "220k-token branches of a 1.5M-token base": {"shared_base": "1.5M", "proxy_tokens": "220k"},
 }
-_JUDGED_TOKENS = {"CORE": 180_000, "GPTeacher": 80_000}  # a fifth of them is held out
+_JUDGED_TOKENS = {"CORE": CORE_TOKENS, "GPTeacher": 80_000}
 
 
 def measure(data: Path, scratch: Path) -> list[Row]:
@@ -68,7 +68,7 @@ def measure(data: Path, scratch: Path) -> list[Row]:
         searched, judged = {}, {}
         for name, config in configs.items():
             searched[name] = load_target(config, Scale("tiny", 0, {}, 0, run.target.scored_tokens)).search
-            held_out = load_target(config, Scale("tiny", 0, {}, 0, _JUDGED_TOKENS[name])).held_out
+            held_out = judged_target(config, _JUDGED_TOKENS[name]).held_out
             judged[name] = np.mean(list(executor.map(partial(judge_losses, held_out), judges)), axis=1)
         rows = [Row(f"CORE loss: {name}", loss, "nats") for name, loss in zip(recipes, judged["CORE"], strict=True)]
         close = np.array([name.startswith("close_") for name in recipes])

@@ -2,8 +2,6 @@
 
 import hashlib
 import math
-import os
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from quadmix.config.commands import FitConfig
 from quadmix.config.model import command
 from quadmix.config.named_values import parse_task_weights
 from quadmix.errors import QuadmixError
-from quadmix.execution import threaded_map
+from quadmix.execution import LocalExecutor
 from quadmix.io.spreadsheet import to_csv
 from quadmix.mixtures.evidence import plausible_optima, ranking_skill, shrink
 from quadmix.mixtures.folder import ALL_RUNS, PROPOSALS, PROPOSED, check_no_run_is_lost, write_fit
@@ -110,7 +108,7 @@ def _opening(config: FitConfig, runs: Runs, limits: ShareLimits, natural: Floats
 def _fitted(config: FitConfig, runs: Runs, allowed: ShareLimits, natural: Floats, notes: list[str]) -> _Answer:
     candidates = None if config.predict is None else read_candidates(Path(str(config.predict)), runs, notes)
     limits, weights = _hold_unvaried(allowed, runs, notes), _task_weights(config, runs)
-    in_threads = partial(threaded_map, threads=min(os.cpu_count() or 1, _MOST_THREADS))
+    in_threads = LocalExecutor(min(LocalExecutor().workers, _MOST_THREADS)).map
     law = fit_law(runs.shares, runs.losses, in_threads)
     held_out = held_out_predictions(runs.shares, runs.losses, 0, in_threads)
     skill = ranking_skill(*held_out_ranking(runs.losses, held_out, weights))

@@ -82,8 +82,8 @@ def token_multiple(gains: Mapping[float, Gain]) -> dict[str, Any]:
     inside = {name: None if each in words else each for name, each in found.items()}
     if least == most:
         return inside | {"text": text}
-    ends = f"at least {least}" if text == most in words.values() else f"{least} to {most}"
-    ends = f"at most {most}" if text == least in words.values() else ends
+    one_sided = {math.inf: f"at least {least}", 0.0: f"at most {most}"}  # for a value outside what was measured
+    ends = one_sided.get(found["value"], f"{least} to {most}")
     return inside | {"text": f"{text} (95% interval {ends})"}
 
 
