@@ -8,11 +8,11 @@ import torch
 
 from benchmarks.plain import proxy as plain
 from quadmix.config.presets import Shape, Training
-from quadmix.proxy import arithmetic
+from quadmix.proxy import arithmetic, attention
 from quadmix.proxy.checkpoint import load_checkpoint, save_checkpoint
 from quadmix.proxy.fused import fused_forward, suits_fused
 from quadmix.proxy.kernels import softmax_errors
-from quadmix.proxy.model import Llama
+from quadmix.proxy.model import Llama, rotate
 from quadmix.proxy.optimiser import Optimiser, learning_rate
 from quadmix.proxy.train import train
 
@@ -39,6 +39,30 @@ def test_the_fused_pass_has_the_values_and_gradients_of_the_plain_one(context, h
     outputs = [forward(model, embedded, model.turns(context)) for forward in (fused_forward, Llama.forward)]
     for ours, theirs in zip(*([out, *torch.autograd.grad(out, inputs, upstream)] for out in outputs), strict=True):
         assert (ours - theirs).norm() < 1e-4 * theirs.norm()
+
+
+@pytest.mark.parametrize(("context", "heads", "width"), [(32, 2, 32), (160, 2, 32), (96, 1, 64)])
+def test_attention_in_bf16_is_within_rounding_of_pytorchs_in_float64(context, heads, width):
+    generator, rope = torch.Generator().manual_seed(0), Llama(replace(SHAPE, heads=64 // width)).turns(context)
+    projected = torch.randn(2, context, 3, heads, width, generator=generator).requires_grad_()
+    upstream = torch.randn(2, context, heads, width, generator=generator)
+    query, key, value = projected.unbind(2)
+    expected = arithmetic.attend(rotate(query, rope).double(), rotate(key, rope).double(), value.double())
+    saved = attention.attend(projected.detach().numpy(), rope.flatten(1).numpy(), bf16=True)
+    gradient = attention.attend_backward(upstream.numpy(), rope.flatten(1).numpy(), *saved)
+    wanted = expected, *torch.autograd.grad(expected, projected, upstream.double())[0].unbind(2)
+    for ours, theirs in zip((saved[0], *np.moveaxis(gradient, 2, 0)), wanted, strict=True):
+        assert (torch.from_numpy(ours) - theirs).norm() < 6e-3 * theirs.norm()
+
+
+def test_softmax_errors_in_bf16_are_within_rounding():
+    generator = torch.Generator().manual_seed(0)
+    logits, bias = (torch.randn(size, generator=generator).bfloat16() for size in ((7, 96), 96))
+    targets, exact = torch.randint(96, (7,), generator=generator), (logits.double() + bias).requires_grad_()
+    expected = torch.nn.functional.cross_entropy(exact, targets, reduction="sum")
+    loss = softmax_errors(arithmetic.as_array(logits), arithmetic.as_array(bias), targets.numpy())
+    assert loss == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(logits.double(), torch.autograd.grad(expected, exact)[0], rtol=2**-7, atol=0)
 
 
 @pytest.mark.parametrize("spread", [1.0, 300.0])

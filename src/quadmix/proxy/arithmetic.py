@@ -7,9 +7,11 @@ serves bf16 products, uses it on all.
 import ctypes
 import platform
 from functools import cache
+from typing import Any
 
 import torch
 from llvmlite.binding import get_host_cpu_features
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import linear, pad, scaled_dot_product_attention
 
@@ -28,9 +30,20 @@ def training_dtype(device: str) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def suits_kernels(tensor: Tensor) -> bool:
+def suits_kernels(tensor: Tensor, takes_bf16: bool = False) -> bool:
     """The Numba kernels use one core, as a worker does. With several threads, PyTorch's own are faster."""
-    return tensor.is_cpu and tensor.dtype == torch.float32 and torch.get_num_threads() == 1
+    known = tensor.dtype == torch.float32 or (takes_bf16 and tensor.dtype == torch.bfloat16)
+    return tensor.is_cpu and known and torch.get_num_threads() == 1
+
+
+def as_array(tensor: Tensor) -> NDArray[Any]:
+    """The same memory, for a kernel. NumPy has no bf16, so that is held as uint16."""
+    return (tensor.detach().view(torch.uint16) if tensor.dtype == torch.bfloat16 else tensor.detach()).numpy()
+
+
+def as_tensor(array: NDArray[Any]) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(torch.bfloat16) if tensor.dtype == torch.uint16 else tensor
 
 
 def keep_freed_memory() -> None:

@@ -1,7 +1,7 @@
-"""Causal attention with RoPE, and its gradient, on one CPU core in float32.
+"""Causal attention with RoPE, and its gradient, on one CPU core. Products are in float32 or bf16, and sums in float32.
 
 Each of `LANES` neighbouring queries is a lane of a vector, so softmax needs no sums across lanes. The attention weights
-are kept for the backward pass: 2 × context bytes per token and head. Context and head width are multiples of `LANES`.
+are kept for the backward pass: context / 2 values per token and head. Context and head width are multiples of `LANES`.
 """
 
 import numpy as np
@@ -11,6 +11,7 @@ from quadmix.proxy.simd import (
     LANES,
     STEP,
     Singles,
+    Values,
     add,
     divide,
     exp2,
@@ -20,6 +21,7 @@ from quadmix.proxy.simd import (
     products,
     splat,
     store,
+    store_rows,
     subtract,
 )
 
@@ -27,28 +29,40 @@ _CHUNK = 64  # keys whose weights and values stay in the first-level cache
 _FUTURE = np.tril(np.full((LANES, LANES), -1e30, np.float32), -1)  # [keys, queries]
 
 
-def attend(projected: Singles, rope: Singles) -> tuple[Singles, ...]:
+def attend(projected: Singles, rope: Singles, bf16: bool) -> tuple[Values, ...]:
     """From [rows, context, 3, heads, width] (query, key, value) to [rows, context, heads, width].
 
     `rope` is [context, width], each pair's cosine and sine. The output comes first; `attend_backward` needs all.
     """
     rows, context, _, heads, width = projected.shape
-    shapes = [(context, heads, width), (heads, 3, context, width), (heads, context * (context + LANES) // 2)]
-    saved = tuple(np.empty((rows, *shape), np.float32) for shape in (*shapes, (heads, context)))
-    scratch = np.empty((width, LANES), np.float32), np.empty(width * LANES, np.float32)
-    arrays = [projected, rope, _FUTURE, *saved, *scratch]
+    kind = np.uint16 if bf16 else np.float32
+    out, packed, inverses = (
+        np.empty((rows, *shape), np.float32)
+        for shape in ((context, heads, width), (heads, 3, context, width), (heads, context))
+    )
+    weights = np.empty((rows, heads, context * (context + LANES) // 2), kind)
+    sums = _scratch(np.float32, context * LANES, width * _CHUNK)
+    factors = _scratch(kind, context * width, (context + _CHUNK) * width, width * LANES, _CHUNK * LANES)
+    arrays = [projected, rope, _FUTURE, out, packed, weights, inverses, *sums, *factors]
     _forward(*arrays)
-    return saved
+    return out, packed, weights, inverses
 
 
-def attend_backward(gradient: Singles, rope: Singles, *saved: Singles) -> Singles:
+def attend_backward(gradient: Singles, rope: Singles, *saved: Values) -> Singles:
     """The gradient for `projected`, from that for the output."""
     rows, context, heads, width = gradient.shape
     result = np.empty((rows, context, 3, heads, width), np.float32)
-    shapes = (3, context, width), (LANES, width), (width, LANES), (width, LANES), _CHUNK * LANES, LANES
-    arrays = [gradient, rope, *saved, result, *(np.zeros(shape, np.float32) for shape in shapes)]
-    _backward(*arrays)
+    for_own, *sums = _scratch(np.float32, 3 * context * width, LANES * width, width * _CHUNK, LANES)
+    sizes = context * width, (context + _CHUNK) * width, *[width * LANES] * 3, *[_CHUNK * LANES] * 2
+    arrays = [gradient, rope, *saved, result, for_own.reshape(3, context, width), *sums]
+    _backward(*arrays, *_scratch(saved[2].dtype.type, *sizes))
     return result
+
+
+def _scratch(kind: type, *sizes: int) -> list[Values]:
+    """Flat arrays of zeros. Each starts on a cache line, since a vector across two lines costs two loads."""
+    arrays: list[Values] = [np.zeros(size + 32, kind) for size in sizes]
+    return [each[-each.ctypes.data % 64 // each.itemsize :][: len(each) - 32] for each in arrays]
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -58,10 +72,14 @@ def _forward(
     future: Singles,
     out: Singles,
     packed: Singles,  # [rows, heads, 3, context, width], rotated; the query is scaled so that scores are in bits
-    weights: Singles,  # [rows, heads, each block of queries' [keys, LANES]], not yet divided by their totals
+    weights: Values,  # [rows, heads, each block of queries' [keys, LANES]], not yet divided by their totals
     inverses: Singles,  # [rows, heads, context], of those totals
-    queries: Singles,
-    sums: Singles,  # these two are scratch space
+    scores: Singles,  # this and the rest are scratch space
+    sums: Singles,
+    keys: Values,
+    values: Values,
+    queries: Values,
+    chunk: Values,
 ) -> None:
     rows, context, heads, width = out.shape
     to_bits = np.float32(np.log2(np.e) / np.sqrt(width))
@@ -72,28 +90,29 @@ def _forward(
                 for part in range(3):
                     source, target = projected[row, position, part, head], own[part, position]
                     _rotate(source, rope[position], part < 2, 1, to_bits if part == 0 else np.float32(1), target)
-            key, value = own[1].reshape(-1), own[2].reshape(-1)
+            _copy(own[1], keys, 0, context * width)
+            _transpose_chunks(own[2], sums, values)
             for first in range(0, context, LANES):
                 seen, top, total = first + LANES, splat(-1e30), splat(0)
-                for lane in range(LANES):
-                    for channel in range(width):
-                        queries[channel, lane] = own[0, np.uintp(first + lane), channel]
+                _transpose(own[0, first:seen], sums, LANES)
+                _as_factor(sums, width, LANES, queries)
                 for k in range(0, seen, STEP):
-                    found = products(key, k * width, width, 1, queries, 0, LANES, width)
+                    found = products(keys, k * width, width, 1, queries, 0, LANES, width)
                     for i in range(STEP):
                         score = found[i] if k < first else add(found[i], load(future, (k + i - first) * LANES))
-                        store(kept, at + (k + i) * LANES, score)
+                        store(scores, (k + i) * LANES, score)
                         top = maximum(top, score)
                 for channel in range(width):
                     store(sums, channel * LANES, splat(0))
                 for start in range(0, seen, _CHUNK):
                     count = min(_CHUNK, seen - start)
-                    for k in range(count):
-                        weight = exp2(subtract(load(kept, at + k * LANES), top))
-                        store(kept, at + k * LANES, weight)
-                        total = add(total, weight)
+                    for k in range(0, count, 2):
+                        even = exp2(subtract(load(scores, (start + k) * LANES), top))
+                        odd = exp2(subtract(load(scores, (start + k + 1) * LANES), top))
+                        _store_both(kept, at, chunk, k, even, odd)
+                        total = add(total, add(even, odd))
                     for channel in range(0, width, STEP):
-                        found = products(value, start * width + channel, 1, width, kept, at, LANES, count)
+                        found = products(values, start * width + channel * _CHUNK, _CHUNK, 1, chunk, 0, LANES, count)
                         _accumulate(sums, channel * LANES, LANES, found)
                     at += count * LANES
                 store(inverses, (row * heads + head) * context + first, divide(splat(1), total))
@@ -109,62 +128,111 @@ def _backward(
     rope: Singles,
     out: Singles,
     packed: Singles,
-    weights: Singles,
+    weights: Values,
     inverses: Singles,
     result: Singles,
     for_own: Singles,  # this and the rest are scratch space, and start at zero
-    upstream: Singles,
-    across: Singles,
-    for_queries: Singles,
-    for_scores: Singles,
+    scaled: Singles,
+    sums: Singles,
     means: Singles,
+    values: Values,
+    keys: Values,
+    queries: Values,
+    upstream: Values,
+    across: Values,
+    for_scores: Values,
+    chunk: Values,
 ) -> None:
     rows, context, heads, width = out.shape
     scales = np.float32(1 / np.sqrt(width)), np.float32(np.log(2)), np.float32(1)
-    size = context * width
+    size, block = context * width, scaled.reshape(LANES, width)
     for row in range(rows):
         for head in range(heads):
-            own, kept, at = packed[row, head].reshape(-1), weights[row, head], 0
+            own, kept, at = packed[row, head], weights[row, head], 0
+            _copy(own[2], values, 0, size)
+            _transpose_chunks(own[1], sums, keys)
             for first in range(0, context, LANES):
                 for lane in range(LANES):
                     query, mean = np.uintp(first + lane), np.float32(0)
                     inverse = inverses[row, head, query]
                     for channel in range(width):
-                        scaled = gradient[row, query, head, channel] * inverse
-                        upstream[lane, channel] = across[channel, lane] = scaled
-                        mean += scaled * out[row, query, head, channel]
+                        block[lane, channel] = gradient[row, query, head, channel] * inverse
+                        mean += block[lane, channel] * out[row, query, head, channel]
                     means[lane] = mean
+                _transpose(block, sums, LANES)
+                _as_factor(sums, width, LANES, across)
+                _as_factor(block, LANES, width, upstream)
+                _as_factor(own[0, first:], LANES, width, queries)
+                for channel in range(width):
+                    store(sums, channel * LANES, splat(0))
                 for start in range(0, first + LANES, _CHUNK):
                     count = min(_CHUNK, first + LANES - start)
-                    keys, values = size + start * width, 2 * size + start * width
                     for k in range(0, count, STEP):
-                        found = products(own, values + k * width, width, 1, across, 0, LANES, width)
-                        for i in range(STEP):
-                            weight = load(kept, at + (k + i) * LANES)
-                            store(for_scores, (k + i) * LANES, multiply(weight, subtract(found[i], load(means, 0))))
+                        found = products(values, (start + k) * width, width, 1, across, 0, LANES, width)
+                        for i in range(0, STEP, 2):
+                            even = multiply(load(kept, at + (k + i) * LANES), subtract(found[i], load(means, 0)))
+                            odd = multiply(load(kept, at + (k + i + 1) * LANES), subtract(found[i + 1], load(means, 0)))
+                            _store_both(for_scores, 0, chunk, k + i, even, odd)
                     for channel in range(0, width, STEP):
-                        found = products(own, keys + channel, 1, width, for_scores, 0, LANES, count)
-                        _accumulate(for_queries, channel * LANES, LANES, found)
+                        found = products(keys, start * width + channel * _CHUNK, _CHUNK, 1, chunk, 0, LANES, count)
+                        _accumulate(sums, channel * LANES, LANES, found)
                     for k in range(0, count, STEP):  # here the lanes are channels
                         for channel in range(0, width, LANES):
-                            found = products(kept, at + k * LANES, LANES, 1, upstream, channel, width, LANES)
-                            _accumulate(for_own, values + k * width + channel, width, found)
-                            found = products(
-                                for_scores, k * LANES, LANES, 1, own, first * width + channel, width, LANES
-                            )
-                            _accumulate(for_own, keys + k * width + channel, width, found)
+                            place = (start + k) * width + channel
+                            found = products(kept, at + k * LANES, LANES, 1, upstream, channel * LANES, LANES, LANES)
+                            _accumulate(for_own, 2 * size + place, width, found)
+                            found = products(for_scores, k * LANES, LANES, 1, queries, channel * LANES, LANES, LANES)
+                            _accumulate(for_own, size + place, width, found)
                     at += count * LANES
                 for lane in range(LANES):
                     for channel in range(width):
-                        for_own[0, np.uintp(first + lane), channel] = for_queries[channel, lane]
-                for channel in range(width):
-                    store(for_queries, channel * LANES, splat(0))
+                        for_own[0, np.uintp(first + lane), channel] = sums[np.uintp(channel * LANES + lane)]
             for position in range(context):
                 for part in range(3):
                     source, target = for_own[part, position], result[row, position, part, head]
                     _rotate(source, rope[position], part < 2, -1, scales[part], target)
             for index in range(size, 3 * size, LANES):
                 store(for_own, index, splat(0))
+
+
+@njit(forceinline=True)
+def _copy(source: Singles, target: Values, at: int, size: int) -> None:
+    for index in range(0, size, LANES):
+        store(target, at + index, load(source, index))
+
+
+@njit(forceinline=True)
+def _transpose(source: Singles, target: Singles, step: int) -> None:
+    """Each column of `source` becomes a row of the flat `target`, whose rows are `step` apart."""
+    for row in range(source.shape[0]):
+        for column in range(source.shape[1]):
+            target[np.uintp(column * step + row)] = source[row, column]
+
+
+@njit(forceinline=True)
+def _transpose_chunks(source: Singles, scratch: Singles, target: Values) -> None:
+    """From [context, width] to [chunks, width, _CHUNK]."""
+    context, width = source.shape
+    for start in range(0, context, _CHUNK):
+        _transpose(source[start : start + _CHUNK], scratch, _CHUNK)
+        _copy(scratch, target, start * width, width * _CHUNK)
+
+
+@njit(forceinline=True)
+def _as_factor(source: Singles, depth: int, width: int, target: Values) -> None:
+    """From [depth, width] to right factors of `products`, [width / LANES, depth, LANES]."""
+    for column in range(0, width, LANES):
+        for k in range(0, depth, 2):
+            at = k * width + column
+            store_rows(target, column * depth + k * LANES, load(source, at), load(source, at + width))
+
+
+@njit(forceinline=True)
+def _store_both(left: Values, at: int, right: Values, row: int, even: object, odd: object) -> None:
+    """Store two rows for use as a left factor of `products`, and as a right one."""
+    store(left, at + row * LANES, even)
+    store(left, at + (row + 1) * LANES, odd)
+    store_rows(right, row * LANES, even, odd)
 
 
 @njit(forceinline=True)

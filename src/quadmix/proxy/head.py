@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad
 
-from quadmix.proxy.arithmetic import product, suits_kernels
+from quadmix.proxy.arithmetic import as_array, product, suits_kernels
 from quadmix.proxy.kernels import add_powers, softmax_errors
 from quadmix.proxy.simd import LANES, STEP
 from quadmix.proxy.tables import Table
@@ -143,9 +143,9 @@ def softmax_gradients(
 def _errors_in_place(logits: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor | float:
     """The summed cross-entropy. `logits` [groups, rows, classes] become its gradient."""
     groups, rows, classes = logits.shape
-    if suits_kernels(logits) and classes % LANES == 0:
+    if suits_kernels(logits, takes_bf16=True) and classes % LANES == 0:
         bias = logits.new_zeros(groups, classes) if bias is None else bias
-        return sum(map(softmax_errors, logits.numpy(), bias.numpy(), targets.numpy()))
+        return sum(map(softmax_errors, as_array(logits), as_array(bias), targets.numpy()))
     if bias is not None:
         logits += bias[:, None]
     torch.softmax(logits, dim=2, out=logits)

@@ -1,4 +1,4 @@
-"""RMSNorm, SwiGLU and the softmax loss with their gradients, each in one pass on one CPU core, in float32."""
+"""RMSNorm, SwiGLU and the softmax loss with their gradients, each fused on one CPU core, with float32 arithmetic."""
 
 import numpy as np
 from numba import njit
@@ -8,6 +8,7 @@ from quadmix.proxy.simd import (
     LANES,
     STEP,
     Singles,
+    Values,
     add,
     divide,
     exp2,
@@ -23,7 +24,7 @@ from quadmix.proxy.simd import (
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def gated(gate: Singles, up: Singles) -> Singles:
+def gated(gate: Values, up: Values) -> Values:
     """silu(gate) × up, for at least LANES values."""
     out, one, to_bits = np.empty_like(gate), splat(1), splat(-np.log2(np.e))
     for start in range(0, gate.size, LANES):
@@ -47,7 +48,7 @@ def rms_norm(rows: Singles, weight: Singles, epsilon: float) -> Singles:
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def gated_backward(gradient: Singles, gate: Singles, up: Singles) -> tuple[Singles, Singles]:
+def gated_backward(gradient: Values, gate: Values, up: Values) -> tuple[Values, Values]:
     """The gradients for `gate` and `up`."""
     for_gate, for_up, one, to_bits = np.empty_like(gate), np.empty_like(gate), splat(1), splat(-np.log2(np.e))
     for start in range(0, gate.size, LANES):
@@ -78,15 +79,18 @@ def rms_norm_backward(gradient: Singles, rows: Singles, weight: Singles, epsilon
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
-def softmax_errors(logits: Singles, bias: Singles, targets: NDArray[np.int64]) -> float:
+def softmax_errors(logits: Values, bias: Values, targets: NDArray[np.int64]) -> float:
     """The summed cross-entropy of `logits` + `bias`. `logits` [rows, a multiple of LANES] become its gradient."""
     lanes, to_bits, loss = np.empty(LANES, np.float32), splat(np.log2(np.e)), 0.0
     for row in range(len(logits)):
         first, tops, totals = row * len(bias), splat(-np.inf), splat(0)
         for k in range(0, len(bias), LANES):
             tops = maximum(tops, add(load(logits, first + k), load(bias, k)))
+        wanted, place = divmod(targets[row], LANES)
+        store(lanes, 0, add(load(logits, first + wanted * LANES), load(bias, wanted * LANES)))
+        right = lanes[place]
         store(lanes, 0, tops)
-        top, right, total = lanes[0], logits[row, targets[row]] + bias[targets[row]], np.float32(0)
+        top, total = lanes[0], np.float32(0)
         for lane in range(LANES):
             top = max(top, lanes[lane])
         for k in range(0, len(bias), LANES):
@@ -98,7 +102,9 @@ def softmax_errors(logits: Singles, bias: Singles, targets: NDArray[np.int64]) -
             total += lanes[lane]
         for k in range(0, len(bias), LANES):
             store(logits, first + k, multiply(load(logits, first + k), splat(1 / total)))
-        logits[row, targets[row]] -= 1
+        store(lanes, 0, load(logits, first + wanted * LANES))
+        lanes[place] = np.exp(right - top) / total - 1
+        store(logits, first + wanted * LANES, load(lanes, 0))
         loss += np.log(total) + (top - right)
     return loss
 
