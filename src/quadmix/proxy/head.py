@@ -19,7 +19,7 @@ from quadmix.proxy.tables import Table
 
 # (rows, columns) of a tile of logits. On a CPU it stays in the core's own cache; on a GPU it fills the card.
 _SCORING_TILE = {"cpu": (512, 512), "cuda": (4096, 65_536)}
-_TRAINING_TILE_ROWS = {"cpu": 1024, "cuda": 8192}
+_TRAINING_TILE = {"cpu": (1024, 2048), "cuda": (4096, 65_536)}  # its columns divide only the weights' gradient
 _DENSE_ROWS = {"cpu": 256, "cuda": 2048}  # of whole logits at once; for so few, centring the weights would not pay
 _LARGEST_TOTAL = 2.0**126  # past this, a power may have overflowed
 _GATHERED_ROWS = 16_384  # hidden states, before each pass over the vocabulary
@@ -125,7 +125,8 @@ def softmax_gradients(
     """
     weight, bias = weight.type_as(hidden), None if bias is None else bias.type_as(hidden)
     loss, hidden_gradients = hidden.new_zeros((), dtype=torch.float32), []
-    rows = _TRAINING_TILE_ROWS["cpu" if hidden.is_cpu else "cuda"]
+    rows, classes = _TRAINING_TILE["cpu" if hidden.is_cpu else "cuda"]
+    rows *= 4 // hidden.element_size()  # the same bytes in bf16
     buffer = hidden.new_empty(len(hidden), min(rows, hidden.shape[1]), weight.shape[1])
     for block, wanted in zip(hidden.split(rows, 1), targets.split(rows, 1), strict=True):
         errors = torch.bmm(block, weight.mT, out=buffer[:, : block.shape[1]])
@@ -136,7 +137,8 @@ def softmax_gradients(
         if errors.dtype == weight_gradient.dtype:
             weight_gradient.baddbmm_(errors.mT, block, alpha=scale)
         else:  # bf16 products, summed in fp32; as a batch of one, `errors` would be copied
-            weight_gradient.add_(errors.squeeze(0).mT @ block.squeeze(0), alpha=scale)
+            for part, total in zip(errors.split(classes, 2), weight_gradient.split(classes, 1), strict=True):
+                total.add_(part.squeeze(0).mT @ block.squeeze(0), alpha=scale)
     return loss, torch.cat(hidden_gradients, 1).mul_(scale)
 
 
