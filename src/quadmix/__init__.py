@@ -3,9 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from quadmix.base.hub_timeouts import bound_hub_timeouts
 from quadmix.base.kernel_cache import ensure_kernel_cache
 from quadmix.errors import QuadmixError as QuadmixError
 
+bound_hub_timeouts()
 ensure_kernel_cache()
 
 if TYPE_CHECKING:
